@@ -1,0 +1,91 @@
+"""`Gres=` lists and gres.conf."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from spur.conf import hostlist
+from spur.conf.lines import LineReader, Report
+from spur.conf.model import GresCount, GresRecord, NodeConfig, Severity
+from spur.conf.schema import Key, Schema, Unsupported, ignored, words
+from spur.conf.units import parse_scaled
+
+MAX_FILES_PER_LINE = 1024
+ENVIRONMENT_FLAGS = ("nvidia_gpu_env", "amd_gpu_env", "intel_gpu_env", "opencl_env", "no_gpu_env")
+
+_ITEM = re.compile(
+    r"(?:gres[/:])?(?P<name>[a-z_][\w-]*)"
+    r"(?::(?!no_consume|[0-9]+[kmgtp]?$)(?P<type>[\w.+-]+))?"
+    r"(?::no_consume)?(?:[:=](?P<count>[0-9]+[kmgtp]?))?"
+)
+
+
+def parse_gres(text: str) -> tuple[GresCount, ...]:
+    """A list of `name[:type][:count]`, in lower case. Raises ValueError."""
+    counts = []
+    for item in words(text.lower()):
+        if not (match := _ITEM.fullmatch(item)):
+            raise ValueError(f"expected name[:type][:count], not {item[:40]!r}")
+        counts.append(GresCount(match["name"], match["type"], parse_scaled(match["count"] or "1")))
+    return tuple(counts)
+
+
+def _files(text: str) -> tuple[str, ...]:
+    if len(files := hostlist.expand(text)) > MAX_FILES_PER_LINE:
+        raise ValueError(f"expected at most {MAX_FILES_PER_LINE} files")
+    return tuple(files)
+
+
+def _flags(text: str) -> tuple[str, ...]:
+    given = words(text.lower())
+    known = tuple(flag for flag in given if flag in ENVIRONMENT_FLAGS)
+    if known != given:
+        raise Unsupported(Severity.NOTICE, f"Spur takes {', '.join(ENVIRONMENT_FLAGS)}", known)
+    return known
+
+
+_RECORD = Schema(
+    [
+        Key("NodeName", "nodes", hostlist.expand),
+        Key("Name", "name", str.lower),
+        Key("Type", "type", lambda text: text.lower() or None),
+        Key("File", "files", _files),
+        Key("Count", "count", parse_scaled),
+        Key("Cores", "cores", lambda text: tuple(hostlist.expand_numbers(text))),
+        Key("Flags", "flags", _flags),
+    ],
+    [
+        ignored("AutoDetect", "GPUs are taken from Gres= and File=, not detected"),
+        ignored("CPUs", "its numbering is ambiguous, and Cores= replaces it"),
+        ignored("Links MultipleFiles"),
+    ],
+)
+
+
+def read_gres_conf(
+    path: Path, nodes: Iterable[NodeConfig], report: Report
+) -> dict[str, tuple[GresRecord, ...]]:
+    """The records that apply to each node. The file is optional."""
+    if not path.exists():
+        return {}
+    cores = {node.name: node.cores for node in nodes}
+    records: defaultdict[str, list[GresRecord]] = defaultdict(list)
+    for pairs in LineReader(path, _RECORD.spellings, report):
+        fields = dict(_RECORD.fields(pairs, report))
+        names = [name for name in fields.pop("nodes", cores) if name in cores]
+        if "name" not in fields:
+            if fields:
+                report.error(pairs[0], "the line has no Name", "add Name=gpu")
+            continue
+        record = GresRecord(**fields)
+        if record.name == "gpu" and record.files and record.count not in (None, len(record.files)):
+            message = f"Count={record.count} is not the number of files, {len(record.files)}"
+            report.error(pairs[0], message, "correct or remove Count")
+        last_core = max(record.cores, default=0)
+        if small := next((name for name in names if cores[name] <= last_core), None):
+            message = f"Cores names core {last_core}, and {small} has {cores[small]} cores"
+            report.error(pairs[0], message, "count cores, not threads, from 0")
+        for name in names:
+            records[name].append(record)
+    return {name: tuple(applying) for name, applying in records.items()}

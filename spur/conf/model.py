@@ -1,0 +1,179 @@
+"""The configuration as values. Reading the files is the job of the modules beside this one."""
+
+import enum
+from collections.abc import Mapping
+from pathlib import PurePath
+
+import msgspec
+
+from spur.conf.units import UNLIMITED
+
+
+class Value(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """An immutable record, stored and sent by field name.
+
+    Defaults are left out of the encoding, so a field may be added but a default never changed.
+    """
+
+
+class Severity(enum.Enum):
+    ERROR = "error"
+    """The file is wrong."""
+    UNSAFE = "unsafe"
+    """Not honoured, and running without it would grant access or drop isolation or a limit."""
+    NOTICE = "notice"
+    """Not honoured, or served another way."""
+
+
+class Finding(Value, frozen=True):
+    severity: Severity
+    file: str
+    line: int
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.severity.value}: {self.message}; {self.fix}"
+
+
+class NodeConfig(Value, frozen=True):
+    name: str
+    hostname: str = ""
+    address: str = ""
+    port: int = 6818
+    sockets: int = 1
+    cores_per_socket: int = 1
+    threads_per_core: int = 1
+    cpus: int = 1
+    memory_mib: int = 1
+    tmp_disk_mib: int = 0
+    weight: int = 1
+    features: tuple[str, ...] = ()
+    gres: str = ""
+    initial_state: str = ""
+    """DOWN, DRAIN or empty."""
+    reason: str = ""
+
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
+    @property
+    def cpus_per_core(self) -> int:
+        """One where `CPUs=` counts cores rather than threads."""
+        return self.cpus // self.cores
+
+
+class PartitionState(enum.StrEnum):
+    UP = "UP"
+    DOWN = "DOWN"
+    DRAIN = "DRAIN"
+    INACTIVE = "INACTIVE"
+
+
+class PartitionConfig(Value, frozen=True):
+    name: str
+    nodes: tuple[str, ...] = ()
+    default: bool = False
+    hidden: bool = False
+    state: PartitionState = PartitionState.UP
+    max_time_min: int = UNLIMITED
+    default_time_min: int | None = None
+    min_nodes: int = 0
+    max_nodes: int = UNLIMITED
+    priority_tier: int = 1
+    default_memory_per_cpu_mib: int | None = None
+    default_memory_per_node_mib: int | None = None
+
+
+class GresCount(Value, frozen=True):
+    """One item of a `Gres=` list."""
+
+    name: str
+    type: str | None
+    count: int
+
+
+class GresRecord(Value, frozen=True):
+    """One line of gres.conf."""
+
+    name: str
+    type: str | None = None
+    files: tuple[str, ...] = ()
+    count: int | None = None
+    cores: tuple[int, ...] = ()
+    flags: tuple[str, ...] = ()
+
+
+class Config(Value, frozen=True):
+    path: str
+    cluster_name: str = ""
+    controller_host: str = ""
+    controller_address: str = ""
+    controller_port: int = 6817
+    slurm_user: str = "root"
+    node_user: str = "root"
+    state_dir: str = "/var/spool"
+    spool_dir: str = "/var/spool/slurmd"
+    controller_pid_file: str = "/var/run/slurmctld.pid"
+    node_pid_file: str = "/var/run/slurmd.pid"
+    controller_log_file: str = ""
+    node_log_file: str = ""
+    controller_log_level: str = "info"
+    node_log_level: str = "info"
+    debug_flags: tuple[str, ...] = ()
+    select_type: str = "select/cons_tres"
+    select_parameters: tuple[str, ...] = ("CR_CORE_MEMORY",)
+    switch_types: tuple[str, ...] = ()
+    store_type: str = "store/sqlite"
+    extra_plugins: tuple[str, ...] = ()
+    gres_types: tuple[str, ...] = ()
+    default_memory_per_cpu_mib: int | None = None
+    default_memory_per_node_mib: int | None = None
+    enforce_partition_limits: str = "ANY"
+    first_job_id: int = 1
+    max_job_count: int = 1_000_000
+    max_step_count: int = 40_000
+    max_tasks_per_node: int = 512
+    max_batch_requeue: int = 5
+    job_requeue: bool = True
+    job_file_append: bool = False
+    kill_on_bad_exit: bool = False
+    kill_wait_s: int = 30
+    message_timeout_s: int = 10
+    min_job_age_s: int = 300
+    node_timeout_s: int = 300
+    return_to_service: int = 0
+    srun_ports: tuple[int, int] = (0, 0)
+    requeue_delay_s: int = 120
+    max_script_bytes: int = 4 << 20
+    switch_timeout_s: int = 10
+    switch_retries: int = 2
+    switch_retry_delay_s: int = 30
+    switch_drain_on_failure: bool = True
+    config_overrides: bool = False
+    nodes: tuple[NodeConfig, ...] = ()
+    partitions: tuple[PartitionConfig, ...] = ()
+    gres_records: Mapping[str, tuple[GresRecord, ...]] = {}
+    """The lines of gres.conf that apply to each node."""
+    plugin_settings: Mapping[str, str] = {}
+    """Keys that Spur itself does not know, in lower case, for plugins that declare them."""
+
+    @property
+    def memory_is_consumed(self) -> bool:
+        return any(parameter.endswith("_MEMORY") for parameter in self.select_parameters)
+
+    @property
+    def default_partition(self) -> str | None:
+        return next((each.name for each in self.partitions if each.default), None)
+
+    @property
+    def loopback_address(self) -> str | None:
+        """Set if the controller can only be reached from its own machine."""
+        address = "127.0.0.1" if self.controller_address == "localhost" else self.controller_address
+        return address if address.startswith("127.") else None
+
+    def beside(self, name: str) -> str:
+        """The path of a file that lies beside slurm.conf."""
+        return str(PurePath(self.path).with_name(name))

@@ -1,0 +1,254 @@
+"""The cluster-wide keys of slurm.conf."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from spur.conf.model import Config, Severity
+from spur.conf.schema import Key, Schema, Unhonoured, Unsupported, choice, ignored, unsafe, words
+from spur.conf.units import parse_count, parse_flag, parse_mib
+
+LOG_LEVELS = "quiet fatal error info verbose debug debug2 debug3 debug4 debug5".split()  # noqa: SIM905
+_SELECT_UNITS = ("CR_CORE", "CR_CORE_MEMORY", "CR_CPU", "CR_CPU_MEMORY")
+
+_positive = partial(parse_count, least=1)
+_short = partial(parse_count, most=65535)
+
+
+def _log_level(text: str) -> str:
+    if text.isdecimal():
+        return LOG_LEVELS[parse_count(text, 0, len(LOG_LEVELS) - 1)]
+    return choice(*map(str.upper, LOG_LEVELS))(text).lower()
+
+
+def _port_range(text: str) -> tuple[int, int]:
+    first, _, last = text.partition("-")
+    return _short(first), parse_count(last or first, _short(first), 65535)
+
+
+def _controller_port(text: str) -> int:
+    first, last = _port_range(text)
+    if last > first:
+        raise Unsupported(Severity.NOTICE, "Spur listens on the first port only", first)
+    return first
+
+
+def _plugins(kind: str) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        names = (name.removeprefix(f"{kind}/") for name in words(text.lower()))
+        return tuple(f"{kind}/{name}" for name in names if name != "none")
+
+    return parse
+
+
+def _plugin(kind: str) -> Callable[[str], str]:
+    return lambda text: f"{kind}/{text.lower().removeprefix(f'{kind}/')}"
+
+
+def _select_type(text: str) -> str:
+    if (name := _plugin("select")(text)) == "select/cons_res":
+        raise Unsupported(Severity.NOTICE, "select/cons_tres replaces it", "select/cons_tres")
+    return name
+
+
+def _select_parameters(text: str) -> tuple[str, ...]:
+    given = words(text.upper())
+    units = tuple(word for word in given if word in _SELECT_UNITS)
+    if len(units) > 1:
+        raise ValueError(f"give only one of {', '.join(units)}")
+    if others := [word for word in given if word not in units]:
+        drops_isolation = any(word.startswith("CR_SOCKET") for word in others)
+        severity = Severity.UNSAFE if drops_isolation else Severity.NOTICE
+        fix = f"remove {', '.join(others)}: Spur takes one of {', '.join(_SELECT_UNITS)}"
+        raise Unsupported(severity, fix, units or None)
+    return units or ("CR_CORE_MEMORY",)
+
+
+def _debug_flags(text: str) -> tuple[str, ...]:
+    given = words(text.title())
+    known = tuple(flag for flag in given if flag == "Switch")
+    if known != given:
+        raise Unsupported(Severity.NOTICE, "Switch is the only debug flag", known)
+    return known
+
+
+def _enforcement(text: str) -> str:
+    return choice("ALL", "ANY", "NO")({"YES": "ANY", "1": "ANY", "0": "NO"}.get(text.upper(), text))
+
+
+def _controller(text: str) -> str:
+    if not re.fullmatch(r"[\w.,-]+(\([\w.:-]+\))?", text):
+        raise ValueError("expected a host name, or name(address)")
+    return text
+
+
+SETTINGS = Schema(
+    [
+        Key("ClusterName", "cluster_name", str.lower),
+        Key("ControlAddr", "controller_address"),
+        Key("ControlMachine", "controller_host", _controller),
+        Key("DebugFlags", "debug_flags", _debug_flags),
+        Key("DefMemPerCPU", "default_memory_per_cpu_mib", parse_mib),
+        Key("DefMemPerNode", "default_memory_per_node_mib", parse_mib),
+        Key("EnforcePartLimits", "enforce_partition_limits", _enforcement),
+        Key("FirstJobId", "first_job_id", _positive),
+        Key("GresTypes", "gres_types", lambda text: words(text.lower())),
+        Key("JobFileAppend", "job_file_append", parse_flag),
+        Key("JobRequeue", "job_requeue", parse_flag),
+        Key("KillOnBadExit", "kill_on_bad_exit", parse_flag),
+        Key("KillWait", "kill_wait_s", _short, "sec"),
+        Key("MaxBatchRequeue", "max_batch_requeue", parse_count),
+        Key("MaxJobCount", "max_job_count", _positive),
+        Key("MaxStepCount", "max_step_count", _positive),
+        Key("MaxTasksPerNode", "max_tasks_per_node", partial(_positive, most=65533)),
+        Key("MessageTimeout", "message_timeout_s", partial(_positive, most=600), "sec"),
+        Key("MinJobAge", "min_job_age_s", parse_count, "sec"),
+        Key("ReturnToService", "return_to_service", partial(parse_count, most=2)),
+        Key("SelectType", "select_type", _select_type),
+        Key("SelectTypeParameters", "select_parameters", _select_parameters),
+        Key("SlurmUser", "slurm_user"),
+        Key("SlurmctldDebug", "controller_log_level", _log_level),
+        Key("SlurmctldHost", "controller_host", _controller),
+        Key("SlurmctldLogFile", "controller_log_file"),
+        Key("SlurmctldPidFile", "controller_pid_file"),
+        Key("SlurmctldPort", "controller_port", _controller_port),
+        Key("SlurmdDebug", "node_log_level", _log_level),
+        Key("SlurmdLogFile", "node_log_file"),
+        Key("SlurmdPidFile", "node_pid_file"),
+        Key("SlurmdSpoolDir", "spool_dir"),
+        Key("SlurmdTimeout", "node_timeout_s", _short, "sec"),
+        Key("SlurmdUser", "node_user"),
+        Key("SpurPlugins", "extra_plugins", lambda text: words(text.lower())),
+        Key("SrunPortRange", "srun_ports", _port_range),
+        Key("StateSaveLocation", "state_dir"),
+        Key("StateStoreType", "store_type", _plugin("store")),
+        Key("SwitchType", "switch_types", _plugins("switch")),
+    ],
+    [
+        unsafe("""
+            AccountingStorageEnforce CliFilterPlugins DisableRootJobs Epilog EpilogSlurmctld
+            JobContainerType JobSubmitPlugins MCSPlugin MaxMemPerCPU MaxMemPerNode NamespaceType
+            PlugStackConfig Prolog PrologSlurmctld TaskEpilog TaskProlog UsePAM VSizeFactor
+        """),
+        unsafe("PrivateData")._replace(harmless=("", "none", "cloud")),
+        Unhonoured(
+            "TaskPlugin",
+            Severity.UNSAFE,
+            "Spur does not confine tasks to their cores, memory or devices: use task/none",
+        ),
+        Unhonoured(
+            "AuthInfo AuthType CredType CryptoType TLSParameters TLSType",
+            Severity.NOTICE,
+            "Spur always authenticates with slurm.key over TLS, and needs no munge: remove it",
+            harmless=("slurm",),
+        ),
+        Unhonoured(
+            "ProctrackType",
+            Severity.NOTICE,
+            "each step's supervisor tracks all its processes as their subreaper: remove it",
+            harmless=("linuxproc", "pgid"),
+        ),
+        Unhonoured(
+            "PriorityType SchedulerType",
+            Severity.NOTICE,
+            "jobs start in order of priority, then of submission: remove it",
+            harmless=("basic", "builtin"),
+        ),
+        Unhonoured(
+            "SuspendTime", Severity.NOTICE, "nodes are not powered down", ("-1", "infinite")
+        ),
+        ignored("SlurmdPort TreeWidth", "nodes dial the controller and listen on no port"),
+        ignored("PluginDir", "plugins are Python packages"),
+        ignored(
+            "BackupAddr BackupController SlurmctldAddr SlurmctldTimeout", "Spur runs no backup"
+        ),
+        ignored(
+            """
+            AccountingStorageLoc AccountingStoreJobComment CacheGroups CheckpointType
+            DefaultStorageHost DefaultStorageLoc DefaultStoragePass DefaultStoragePort
+            DefaultStorageType DefaultStorageUser FastSchedule JobCheckpointDir
+            JobCredentialPrivateKey JobCredentialPublicCertificate SallocDefaultCommand
+            SchedulerPort SchedulerRootFilter
+            """,
+            "current Slurm has dropped it too",
+        ),
+        ignored("""
+            AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
+            AccountingStorageParameters AccountingStoragePass AccountingStoragePort
+            AccountingStorageTRES AccountingStorageType AccountingStorageUser AccountingStoreFlags
+            AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType
+            AcctGatherNodeFreq AcctGatherProfileType AllowSpecResourcesUsage AuthAltParameters
+            AuthAltTypes BatchStartTimeout BcastExclude BcastParameters BurstBufferType
+            CertgenParameters CertgenType CertmgrParameters CertmgrType CliFilterParameters
+            CommunicationParameters CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters
+            DefCpuPerGPU DefMemPerGPU DefRuntimePlugin DependencyParameters EioTimeout
+            EpilogMsgTime EpilogTimeout FairShareDampeningFactor FederationParameters GpuFreqDef
+            GroupUpdateForce GroupUpdateTime HashPlugin HealthCheckInterval HealthCheckNodeState
+            HealthCheckProgram HealthCheckTimeout HttpParserType InactiveLimit
+            InteractiveStepOptions JobAcctGatherFrequency JobAcctGatherParams JobAcctGatherType
+            JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPassScript JobCompPort
+            JobCompType JobCompUser LaunchParameters LicenseParameters Licenses LogTimeFormat
+            MCSParameters MailDomain MailProg MaxArraySize MaxDBDMsgs MaxJobId MaxNodeCount
+            MetricsAuthUsers MetricsParameters MetricsType MpiDefault MpiParams NodeFeaturesPlugins
+            OverTimeLimit PrEpParameters PrEpPlugins PreemptExemptTime PreemptMode
+            PreemptParameters PreemptType PriorityCalcPeriod PriorityDecayHalfLife
+            PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters
+            PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityUsageResetPeriod
+            PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize
+            PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologEpilogTimeout
+            PrologFlags PrologTimeout PropagatePrioProcess PropagateResourceLimits
+            PropagateResourceLimitsExcept RebootProgram ReconfigFlags RequeueExit RequeueExitHold
+            ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout ResvEpilog ResvOverRun
+            ResvProlog SchedulerTimeSlice ScronParameters SerializerParameters SerializerPlugins
+            SlurmSchedLogFile SlurmSchedLogLevel SlurmctldHttpAuthParameters
+            SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug
+            SlurmdHttpAuthParameters SlurmdSyslogDebug SlurmrestdHttpAuthParameters
+            SlurmrestdParameters SlurmstepdParameters SrunEpilog SrunProlog SuspendExcNodes
+            SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTimeout
+            SwitchParameters TCPTimeout TaskPluginParam TmpFS TopologyParam TopologyPlugin
+            TrackWCKey UnkillableStepProgram UnkillableStepTimeout UrlParserType WaitTime
+            X11Parameters
+        """),
+    ],
+)
+
+PARAMETER_LISTS = {
+    "SchedulerParameters": Schema(
+        [
+            Key("max_script_size", "max_script_bytes", partial(_positive, most=16 << 20)),
+            Key("requeue_delay", "requeue_delay_s", parse_count),
+        ]
+    ),
+    "SlurmctldParameters": Schema(
+        [
+            Key("switch_drain_on_failure", "switch_drain_on_failure", parse_flag),
+            Key("switch_retries", "switch_retries", _short),
+            Key("switch_retry_delay", "switch_retry_delay_s", _short),
+            Key("switch_timeout", "switch_timeout_s", partial(_positive, most=65533)),
+        ]
+    ),
+    "SlurmdParameters": Schema([Key("config_overrides", "config_overrides", parse_flag)]),
+}
+"""Keys whose value is itself a list of `name[=value]`."""
+
+
+def show(config: Config) -> Iterator[tuple[str, str]]:
+    """The settings in force, as `scontrol show config` lists them."""
+    for key in SETTINGS.keys.values():
+        if not key.field.startswith("controller_") or key.name.startswith("Slurmctld"):
+            name = "SlurmctldHost[0]" if key.name == "SlurmctldHost" else key.name
+            yield name, f"{_shown(getattr(config, key.field))} {key.unit}".rstrip()
+    for name, schema in PARAMETER_LISTS.items():
+        values = ((key.name, getattr(config, key.field)) for key in schema.keys.values())
+        yield name, ",".join(f"{parameter}={_shown(value)}" for parameter, value in values)
+
+
+def _shown(value: object) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case (int() as first, int() as last):
+            return f"{first}-{last}"
+        case tuple():
+            return ",".join(value) or "(null)"
+    return "(null)" if value in (None, "") else str(value)
