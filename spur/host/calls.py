@@ -1,0 +1,216 @@
+"""What clients ask of the controller, and its answers."""
+
+import enum
+
+from spur.conf.model import PartitionState, Value
+from spur.host.errors import ErrorCode
+from spur.host.node_messages import HostInfo, Vitals
+from spur.host.records import Job, Node, Partition, Step
+from spur.host.specs import JobSpec, Resources, StepSpec, User
+
+
+class Tagged(Value, frozen=True, tag=True):
+    """A member of a union, told from the others by its class name."""
+
+
+class JobRef(Value, frozen=True):
+    """`7`, `7+1` or `7.0`. The id of a group's leader, alone, stands for the whole group."""
+
+    id: int
+    component: int | None = None
+    step_id: int | None = None
+
+
+class Submit(Tagged, frozen=True):
+    specs: tuple[JobSpec, ...]
+    program: bytes
+    environment: bytes
+
+
+class CreateStep(Tagged, frozen=True):
+    job: JobRef
+    spec: StepSpec
+    program: bytes
+    environment: bytes
+    wait: bool = False
+    """Wait for resources that other steps hold, in place of being refused."""
+
+
+class SignalScope(enum.IntEnum):
+    STEPS = 0
+    BATCH_SHELL = 1
+    EVERYTHING = 2
+
+
+class Cancel(Tagged, frozen=True):
+    jobs: tuple[JobRef, ...]
+
+
+class Signal(Tagged, frozen=True):
+    jobs: tuple[JobRef, ...]
+    number: int
+    scope: SignalScope = SignalScope.STEPS
+
+
+class HoldJobs(Tagged, frozen=True):
+    jobs: tuple[JobRef, ...]
+    as_user: bool = False
+
+
+class Release(Tagged, frozen=True):
+    jobs: tuple[JobRef, ...]
+
+
+class Requeue(Tagged, frozen=True):
+    jobs: tuple[JobRef, ...]
+    hold: bool = False
+
+
+class UpdateJobs(Tagged, frozen=True):
+    """Fields that are None stay as they are."""
+
+    jobs: tuple[JobRef, ...]
+    name: str | None = None
+    comment: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    time_limit_min: int | None = None
+    time_limit_change_min: int | None = None
+    begin_at: float | None = None
+    nice: int | None = None
+    priority: int | None = None
+    requeue: bool | None = None
+    resources: Resources = Resources()
+    resource_fields: tuple[str, ...] = ()
+    """The fields of `resources` to take over."""
+
+
+class UpdateNodes(Tagged, frozen=True):
+    names: str
+    state: str | None = None
+    reason: str | None = None
+    comment: str | None = None
+
+
+class UpdatePartition(Tagged, frozen=True):
+    name: str
+    state: PartitionState
+
+
+class Shutdown(Tagged, frozen=True):
+    nodes_too: bool
+
+
+class Ping(Tagged, frozen=True):
+    pass
+
+
+class ShowConfig(Tagged, frozen=True):
+    pass
+
+
+class ListJobs(Tagged, frozen=True):
+    ids: tuple[int, ...] | None = None
+    uids: tuple[int, ...] | None = None
+    finished: bool = True
+    steps: bool = False
+
+
+class ListNodes(Tagged, frozen=True):
+    names: str | None = None
+
+
+class WaitForJob(Tagged, frozen=True):
+    """Answered with the job once it has finished or, with `running`, has been launched."""
+
+    id: int
+    running: bool = False
+
+
+class WaitForStep(Tagged, frozen=True):
+    """Answered with the job once no process of the step can be left."""
+
+    job_id: int
+    sluid: int
+    step_id: int
+
+
+class Abandon(Tagged, frozen=True):
+    """Nobody waits for the answer to the call with this call's id any more."""
+
+
+JobControl = Cancel | Signal | HoldJobs | Release | Requeue | UpdateJobs
+Mutation = Submit | CreateStep | JobControl | UpdateNodes | UpdatePartition
+Query = Ping | ShowConfig | ListJobs | ListNodes
+Request = Mutation | Query | WaitForJob | WaitForStep | Shutdown | Abandon
+
+
+class Call(Value, frozen=True):
+    id: int
+    user: User
+    request: Request
+    token: bytes = b""
+    """Random, and the same when a mutation is sent again: it then takes effect once."""
+
+
+class Done(Tagged, frozen=True):
+    pass
+
+
+class Refused(Tagged, frozen=True):
+    code: ErrorCode
+    detail: str = ""
+
+
+class Submitted(Tagged, frozen=True):
+    job_id: int
+    cluster: str
+
+
+class StepCreated(Tagged, frozen=True):
+    job_id: int
+    sluid: int
+    step_id: int
+
+
+class Verdicts(Tagged, frozen=True):
+    """For each job of a request, in order: why nothing was done to it, or None."""
+
+    refusals: tuple[Refused | None, ...]
+
+
+class Settings(Tagged, frozen=True):
+    values: dict[str, str]
+
+
+class NodeStatus(Value, frozen=True):
+    node: Node
+    states: tuple[str, ...]
+    """The base state, then flags."""
+    cpus_in_use: int = 0
+    memory_in_use_mib: int = 0
+    gres: str = ""
+    gres_in_use: str = ""
+    host: HostInfo | None = None
+    vitals: Vitals | None = None
+
+
+class Listing(Tagged, frozen=True):
+    """Rows as of one commit. A long listing comes in several replies."""
+
+    now: float
+    cluster: str = ""
+    jobs: list[Job] = []
+    steps: list[Step] = []
+    nodes: list[NodeStatus] = []
+    partitions: list[Partition] = []
+    hidden_partitions: tuple[str, ...] = ()
+
+
+Answer = Done | Refused | Submitted | StepCreated | Verdicts | Settings | Listing
+
+
+class Reply(Value, frozen=True):
+    id: int
+    answer: Answer
+    more: bool = False

@@ -1,0 +1,91 @@
+"""The core's one entrance.
+
+A request is checked in full before it changes anything, so a refusal needs no undoing. Whatever
+else is raised here is a fault in Spur, and the shell stops without committing.
+"""
+
+from collections.abc import Iterable
+
+from spur.host.core import actions, nodes
+from spur.host.core.desk import Desk
+from spur.host.core.events import Called, Decision, Disconnected, Event, HookEnded, Reported, Send
+from spur.host.core.recovery import recover
+from spur.host.core.schedule import schedule
+from spur.host.core.settle import settle
+from spur.host.core.timers import NEVER
+from spur.host.core.world import Setup
+from spur.host.records import Changes
+
+NODES_EXPECTED_S = 10
+"""How long after a start jobs wait for the nodes that were up, before later jobs may pass them."""
+
+
+class Core:
+    def __init__(self, setup: Setup, rows: Changes, now: float) -> None:
+        self.world = recover(setup, rows, now)
+        self._desk = Desk(self.world)
+        self.wake_at = now
+        """When `step` must be called even if nothing has happened."""
+
+    def step(self, events: Iterable[Event], now: float) -> Decision:
+        world = self.world
+        world.now = now
+        touched = self._settle()
+        for event in events:
+            self._take(event)
+            touched |= self._settle()
+        self._run_timers()
+        touched |= self._settle()
+        if world.queue.needs_pass or world.ledger.has_more_room:
+            schedule(world)
+        while touched := touched | self._settle():
+            self._desk.wake(touched)
+            touched = {}
+
+        self.wake_at = min(
+            now if world.queue.needs_pass or world.ledger.has_more_room else NEVER,
+            world.started_at + NODES_EXPECTED_S if world.expected else NEVER,
+            world.job_timers.earliest(),
+            world.node_timers.earliest(),
+            self._desk.purge_receipts(),
+        )
+        effects, world.effects = world.effects, []
+        return Decision(world.state.take_changes(), effects)
+
+    def answer_without_change(self, called: Called, now: float) -> list[Send]:
+        """For when nothing can be committed: queries are answered, and mutations refused."""
+        self.world.now = now
+        self.world.effects = []
+        self._desk.take(called, read_only=True)
+        return [effect for effect in self.world.effects if isinstance(effect, Send)]
+
+    def _take(self, event: Event) -> None:
+        match event:
+            case Called():
+                self._desk.take(event)
+            case Reported(peer, report):
+                nodes.reported(self.world, peer, report)
+            case Disconnected(peer):
+                nodes.disconnected(self.world, peer)
+                self._desk.disconnected(peer)
+            case HookEnded(call, result):
+                actions.hook_ended(self.world, call, result)
+
+    def _run_timers(self) -> None:
+        world = self.world
+        for name in world.node_timers.take_due(world.now):
+            nodes.timed_out(world, name)
+        world.unsettled.update(dict.fromkeys(world.job_timers.take_due(world.now)))
+        if world.expected and world.now >= world.started_at + NODES_EXPECTED_S:
+            world.expected = 0
+            world.queue.cluster_changed(for_the_better=False)
+
+    def _settle(self) -> dict[int, None]:
+        """Returns the ids of the jobs that were looked at."""
+        world, touched = self.world, dict[int, None]()
+        while batch := world.unsettled:
+            world.unsettled = {}
+            touched.update(batch)
+            for job_id in batch:
+                settle(world, job_id)
+        return touched

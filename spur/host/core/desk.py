@@ -1,0 +1,146 @@
+"""Takes calls: answers them, keeps those that must wait, and makes each mutation count once."""
+
+from collections.abc import Hashable, Iterable
+
+import msgspec
+
+from spur.host import calls
+from spur.host.calls import Answer, Call, Listing, Refused, Reply
+from spur.host.core import control, nodes, queries, steps
+from spur.host.core.events import Called, Exit, Send
+from spur.host.core.submit import submit
+from spur.host.core.timers import NEVER
+from spur.host.core.world import World
+from spur.host.errors import ErrorCode, PluginFault, Refusal
+from spur.host.node_messages import Stop
+from spur.host.records import Phase, Receipt
+
+_decode_answer = msgspec.msgpack.Decoder(Answer).decode
+
+
+class Desk:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._watched_by: dict[Hashable, dict[int, int]] = {}
+        """The job that each waiting call is about, by peer and call id."""
+        # Longer than a client goes on asking, even if it finds a new front on the way.
+        self._receipt_life_s = 3 * world.config.message_timeout_s + 60
+        self._purge_at = world.now + self._receipt_life_s if world.state.receipts.rows else NEVER
+
+    def take(self, called: Called, *, read_only: bool = False) -> bool:
+        """False if the call has to wait."""
+        peer, call = called
+        if isinstance(call.request, calls.Abandon):
+            self._forget(peer, call.id)
+            return True
+        try:
+            answer = self._answer(call, read_only)
+        except Refusal as refusal:
+            answer = Refused(refusal.code, refusal.detail)
+        except PluginFault as fault:
+            self._world.log("error", str(fault))
+            answer = Refused(ErrorCode.INTERNAL, str(fault))
+        if isinstance(answer, int):
+            self._world.watched.setdefault(answer, {})[peer, call.id] = called
+            self._watched_by.setdefault(peer, {})[call.id] = answer
+            return False
+        self._forget(peer, call.id)
+        *firsts, last = queries.in_slices(answer) if isinstance(answer, Listing) else [answer]
+        self._world.effects += [Send(peer, Reply(call.id, each, more=True)) for each in firsts]
+        self._world.effects.append(Send(peer, Reply(call.id, last)))
+        return True
+
+    def wake(self, job_ids: Iterable[int]) -> None:
+        """Try the calls that wait for these jobs again, in the order in which they came."""
+        for job_id in job_ids:
+            no_room_for = set()
+            for called in list(self._world.watched.get(job_id, {}).values()):
+                request = called.call.request
+                if not isinstance(request, calls.CreateStep):
+                    self.take(called)
+                    continue
+                size = request.spec.resources, request.spec.exact, request.spec.overlap
+                if size not in no_room_for and not self.take(called):
+                    no_room_for.add(size)
+
+    def disconnected(self, peer: Hashable) -> None:
+        for call_id in list(self._watched_by.get(peer, ())):
+            self._forget(peer, call_id)
+
+    def purge_receipts(self) -> float:
+        """Returns when to do it again."""
+        world, receipts = self._world, self._world.state.receipts
+        if self._purge_at <= world.now:
+            oldest = world.now - self._receipt_life_s
+            for key in [key for key, receipt in receipts.rows.items() if receipt.at <= oldest]:
+                del receipts[key]
+            self._purge_at = world.now + self._receipt_life_s / 4 if receipts.rows else NEVER
+        return self._purge_at
+
+    def _forget(self, peer: Hashable, call_id: int) -> None:
+        if (job_id := self._watched_by.get(peer, {}).pop(call_id, None)) is not None:
+            del self._world.watched[job_id][peer, call_id]
+            if not self._world.watched[job_id]:
+                del self._world.watched[job_id]
+            if not self._watched_by[peer]:
+                del self._watched_by[peer]
+
+    def _answer(self, call: Call, read_only: bool) -> Answer | int:
+        """The answer, or the id of the job that must change first."""
+        world, request = self._world, call.request
+        if isinstance(request, calls.Query):
+            return queries.answer(world, request)
+        if isinstance(request, calls.WaitForJob | calls.WaitForStep):
+            return self._wait(request)
+        if not isinstance(request, calls.Mutation):
+            return self._shut_down(call)
+
+        key = b"%d:%b" % (call.user.uid, call.token)
+        if receipt := world.state.receipts.get(key):
+            answer: Answer = _decode_answer(receipt.answer)
+            return answer
+        if read_only:
+            raise Refusal(ErrorCode.NO_SPACE, "the controller cannot write to StateSaveLocation")
+        result = self._mutate(call, request)
+        if call.token and not isinstance(result, int):
+            world.state.receipts[key] = Receipt(msgspec.msgpack.encode(result), world.now)
+            self._purge_at = min(self._purge_at, world.now + self._receipt_life_s)
+        return result
+
+    def _mutate(self, call: Call, request: calls.Mutation) -> Answer | int:
+        world, user = self._world, call.user
+        match request:
+            case calls.Submit():
+                return submit(world, user, request)
+            case calls.CreateStep():
+                job = control.find_job(world, request.job)
+                try:
+                    return steps.create_step(world, user, job, request)
+                except Refusal as refusal:
+                    if refusal.code is ErrorCode.NODES_BUSY and request.wait:
+                        return job.id
+                    raise
+            case calls.UpdateNodes():
+                return nodes.update_nodes(world, user, request)
+            case calls.UpdatePartition():
+                return control.update_partition(world, user, request)
+        return control.control_jobs(world, user, request)
+
+    def _wait(self, request: calls.WaitForJob | calls.WaitForStep) -> Answer | int:
+        if isinstance(request, calls.WaitForStep):
+            job_id = request.job_id
+            has_come = (request.sluid, request.step_id) not in self._world.state.steps.rows
+        else:
+            job_id = request.id
+            phase = control.find_job(self._world, calls.JobRef(job_id)).phase
+            has_come = phase >= (Phase.RUNNING if request.running else Phase.FINISHED)
+        return queries.list_jobs(self._world, calls.ListJobs((job_id,))) if has_come else job_id
+
+    def _shut_down(self, call: Call) -> Answer:
+        if not self._world.is_operator(call.user):
+            raise Refusal(ErrorCode.INVALID_USER)
+        if call.request == calls.Shutdown(nodes_too=True):
+            for name in self._world.links:
+                self._world.order(name, Stop())
+        self._world.effects.append(Exit())
+        return calls.Done()

@@ -1,0 +1,130 @@
+"""The SLURM_* variables that describe a job and a step. Supervisors add each task's own."""
+
+import itertools
+from collections.abc import Iterable
+
+from spur.host.core.world import World
+from spur.host.records import Job, Step
+from spur.host.sluid import format_sluid
+
+Variables = dict[str, str | None]
+
+_MPI_LAUNCHERS: Variables = {
+    "HYDRA_BOOTSTRAP": "slurm",
+    "HYDRA_LAUNCHER_EXTRA_ARGS": "--external-launcher",
+    "I_MPI_HYDRA_BOOTSTRAP": "slurm",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": "--external-launcher",
+    "OMPI_MCA_plm_slurm_args": "--external-launcher",
+    "PRTE_MCA_plm_slurm_args": "--external-launcher",
+}
+_OF_STEPS = (
+    "SLURM_STEP_NODELIST",
+    "SLURM_STEP_NUM_NODES",
+    "SLURM_STEP_NUM_TASKS",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
+
+
+def batch_variables(world: World, job: Job) -> Variables:
+    variables = _common(world, job) | _shape(job) | dict.fromkeys(_OF_STEPS)
+    variables |= {
+        "ENVIRONMENT": "BATCH",
+        "HOSTNAME": job.allocation[0].node,
+        "SLURM_JOB_EXCLUSIVE": "NODE" if job.demand.exclusive else "NO",
+        "SLURM_JOB_OVERSUBSCRIBE": "NO",
+        "SLURM_RESTART_COUNT": str(job.restarts),
+        "SLURM_STEPID": "-5",
+        "SLURM_STEP_ID": "-5",
+        "SLURM_HET_SIZE": str(len(job.group)) if job.group else None,
+    }
+    for offset, job_id in enumerate(job.group):
+        component = _identity(world.state.jobs[job_id]) | _shape(world.state.jobs[job_id])
+        variables |= {f"{name}_HET_GROUP_{offset}": value for name, value in component.items()}
+    return variables
+
+
+def step_variables(world: World, job: Job, step: Step) -> Variables:
+    asked = step.spec.resources
+    nodes, tasks = str(len(step.task_counts)), str(sum(step.task_counts))
+    counts = _run_lengths(step.task_counts)
+    variables = _common(world, job)
+    variables |= zip(_OF_STEPS, (step.node_list, nodes, tasks, counts), strict=True)
+    variables |= {
+        "SLURM_DISTRIBUTION": "cyclic" if step.spec.cyclic else "block",
+        "SLURM_NNODES": nodes,
+        "SLURM_NPROCS": tasks,
+        "SLURM_NTASKS": tasks,
+        "SLURM_STEPID": str(step.id),
+        "SLURM_STEP_ID": str(step.id),
+        "SLURM_TASKS_PER_NODE": counts,
+    }
+    if asked.tasks_per_node:
+        variables["SLURM_NTASKS_PER_NODE"] = str(asked.tasks_per_node)
+    if asked.cpus_per_task:
+        variables["SLURM_CPUS_PER_TASK"] = str(asked.cpus_per_task)
+        variables["SLURM_TRES_PER_TASK"] = f"cpu={asked.cpus_per_task}"
+    return variables
+
+
+def _common(world: World, job: Job) -> Variables:
+    return {
+        **_MPI_LAUNCHERS,
+        **_identity(job),
+        "SLURM_CLUSTER_NAME": world.config.cluster_name,
+        "SLURM_JOBID": str(job.id),
+        "SLURM_JOB_END_TIME": str(int(job.deadline or job.started_at + 365 * 86400)),
+        "SLURM_JOB_GID": str(job.user.gid),
+        "SLURM_JOB_SLUID": format_sluid(job.sluid),
+        "SLURM_JOB_START_TIME": str(int(job.started_at)),
+        "SLURM_JOB_UID": str(job.user.uid),
+        "SLURM_JOB_USER": job.user.name,
+        "SLURM_NETWORK": job.spec.network or None,
+        "SLURM_NODELIST": job.node_list,
+        "SLURM_SUBMIT_DIR": job.spec.submit_dir,
+        "SLURM_SUBMIT_HOST": job.spec.submit_host,
+    }
+
+
+def _identity(job: Job) -> Variables:
+    return {
+        "SLURM_JOB_ACCOUNT": job.spec.account or None,
+        "SLURM_JOB_CPUS_PER_NODE": _run_lengths(share.cpus for share in job.allocation),
+        "SLURM_JOB_ID": str(job.id),
+        "SLURM_JOB_NAME": job.spec.name,
+        "SLURM_JOB_NODELIST": job.node_list,
+        "SLURM_JOB_NUM_NODES": str(len(job.allocation)),
+        "SLURM_JOB_PARTITION": job.partition,
+        "SLURM_JOB_QOS": job.spec.qos or None,
+    }
+
+
+def _shape(job: Job) -> Variables:
+    """What srun takes as its defaults. Tools go by the absence of these too."""
+    asked, demand, nodes = job.spec.resources, job.demand, len(job.allocation)
+    tasks = asked.tasks or nodes * (asked.tasks_per_node or 0)
+    if not tasks:
+        counts = [share.cpus // demand.cpus_per_task for share in job.allocation]
+    elif asked.overcommit:
+        counts = [tasks // nodes + (index < tasks % nodes) for index in range(nodes)]
+    else:
+        counts = [share.tasks for share in job.allocation]
+    numbers = {
+        "SLURM_CPUS_PER_TASK": asked.cpus_per_task,
+        "SLURM_MEM_PER_CPU": demand.memory_per_cpu_mib,
+        "SLURM_MEM_PER_NODE": demand.memory_per_node_mib,
+        "SLURM_NNODES": nodes,
+        "SLURM_NPROCS": tasks,
+        "SLURM_NTASKS": tasks,
+        "SLURM_NTASKS_PER_NODE": asked.tasks_per_node,
+        "SLURM_OVERCOMMIT": int(asked.overcommit),
+    }
+    return {name: str(number) if number else None for name, number in numbers.items()} | {
+        "SLURM_TASKS_PER_NODE": _run_lengths(counts),
+        "SLURM_TRES_PER_TASK": f"cpu={asked.cpus_per_task}" if asked.cpus_per_task else None,
+    }
+
+
+def _run_lengths(counts: Iterable[int]) -> str:
+    """`2(x3),1` for 2, 2, 2, 1."""
+    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)

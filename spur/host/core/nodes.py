@@ -1,0 +1,186 @@
+"""What nodes report, and what is done when they stop reporting. See docs/node-protocol.md."""
+
+import signal
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from spur.host.calls import Done, UpdateNodes
+from spur.host.core import endings, service, steps
+from spur.host.core.events import Drop, Send
+from spur.host.core.timers import NEVER
+from spur.host.core.transitions import NODES, NodeEvent
+from spur.host.core.world import Link, World
+from spur.host.errors import ErrorCode, Refusal
+from spur.host.node_messages import Forget, Register, Report, StepEnded, Stop, Terminate, Vitals
+from spur.host.records import Node, Service, StepPhase
+from spur.host.specs import User
+
+NOT_RESPONDING = "Not responding"
+MAX_REASON_LENGTH = 4096
+
+_EVENTS = {
+    "DRAIN": NodeEvent.DRAINED,
+    "UNDRAIN": NodeEvent.UNDRAINED,
+    "DOWN": NodeEvent.DOWNED,
+    "RESUME": NodeEvent.RESUMED,
+    "IDLE": NodeEvent.RESUMED,
+}
+
+
+def reported(world: World, peer: Hashable, report: Report) -> None:
+    if isinstance(report, Register):
+        _register(world, peer, report)
+    if (name := world.node_of_peer.get(peer)) is None:
+        return
+    restart_timeout(world, name)
+    if isinstance(report, Vitals):
+        world.links[name].vitals = report
+        service.refresh(world, name)
+    elif isinstance(report, StepEnded):
+        _step_ended(world, name, report)
+
+
+def restart_timeout(world: World, name: str) -> None:
+    timeout_s = world.config.node_timeout_s
+    world.node_timers.set(name, world.now + timeout_s if timeout_s else NEVER)
+
+
+def disconnected(world: World, peer: Hashable) -> None:
+    """Its jobs run on: the node has until its time-out to come back."""
+    if (name := world.node_of_peer.pop(peer, None)) is not None:
+        del world.links[name]
+        service.refresh(world, name)
+        _write_off_if_lost(world, name)
+
+
+def timed_out(world: World, name: str) -> None:
+    if link := world.links.get(name):
+        world.effects.append(Drop(link.peer))
+        disconnected(world, link.peer)
+    if not (node := world.state.nodes[name]).is_down:
+        service.change(world, node, NodeEvent.DOWNED, "" if node.reason else NOT_RESPONDING)
+    _write_off_if_lost(world, name)
+
+
+def write_off_parts(world: World, name: str) -> None:
+    """Stop waiting for a node's processes. Any that it reports later are killed as strays."""
+    for part in world.state.parts_on_node[name]:
+        steps.part_ended(world, part, StepEnded(part.sluid, part.step_id, signal.SIGKILL.value))
+
+
+def update_nodes(world: World, user: User, request: UpdateNodes) -> Done:
+    if not world.is_operator(user):
+        raise Refusal(ErrorCode.INVALID_USER)
+    if max(len(request.reason or ""), len(request.comment or "")) > MAX_REASON_LENGTH:
+        raise Refusal(ErrorCode.TOO_LONG, f"the limit is {MAX_REASON_LENGTH} characters")
+    is_all = request.names.upper() == "ALL"
+    names = list(world.ledger.index) if is_all else world.expand_nodes(request.names)
+    events = [_event_for(world.state.nodes[name], request.state) for name in names]
+    for name, event in zip(names, events, strict=True):
+        node = world.state.nodes[name]
+        if request.comment is not None:
+            node = replace(node, comment=request.comment)
+        if request.reason is not None:
+            node = service.with_reason(world, node, request.reason, user.name)
+        world.state.nodes[name] = node
+        if event:
+            service.change(world, node, event)
+            restart_timeout(world, name)
+            _write_off_if_lost(world, name)
+        service.refresh(world, name)
+    return Done()
+
+
+def _event_for(node: Node, state: str | None) -> NodeEvent | None:
+    if state is None or (state == "IDLE" and node.service is Service.UP):
+        return None
+    if (event := _EVENTS.get(state)) is None:
+        raise Refusal(ErrorCode.INVALID_NODE_STATE, f"State takes {', '.join(_EVENTS)}")
+    if event not in NODES[node.service]:
+        raise Refusal(ErrorCode.INVALID_NODE_STATE)
+    if node.invalid and event in (NodeEvent.RESUMED, NodeEvent.UNDRAINED):
+        detail = f"{node.name} has less than is configured: mend that and restart its spurd"
+        raise Refusal(ErrorCode.INVALID_NODE_STATE, detail)
+    return event
+
+
+def _write_off_if_lost(world: World, name: str) -> None:
+    if world.state.nodes[name].is_down and name not in world.links:
+        write_off_parts(world, name)
+
+
+def _register(world: World, peer: Hashable, report: Register) -> None:
+    name = report.name
+    if name not in world.ledger.index:
+        error = f"the controller's slurm.conf has no node {name}"
+        world.effects.append(Send(peer, Stop(error)))
+        return
+    if (old := world.links.get(name)) and old.peer != peer:
+        del world.node_of_peer[old.peer]
+        world.effects.append(Drop(old.peer))
+    world.links[name] = link = Link(peer, report.host, report.vitals)
+    world.node_of_peer[peer] = name
+
+    for ended in report.ended:
+        _step_ended(world, name, ended)
+    node = world.state.nodes[name]
+    if node.incarnation != report.incarnation:
+        world.state.nodes[name] = replace(node, incarnation=report.incarnation)
+        service.abort_jobs(world, name, f"node {name} has rebooted or lost its spool")
+        write_off_parts(world, name)
+    _judge_hardware(world, name, report)
+
+    running = set(report.running)
+    for part in world.state.parts_on_node[name]:
+        if (step := world.state.steps[part.step_key]).phase is StepPhase.TERMINATING:
+            if step.key in running:
+                world.order(name, Terminate(step.sluid, step.id, step.cause))
+            else:
+                steps.part_ended(world, part, StepEnded(*step.key, signal.SIGTERM.value))
+        elif step.key not in running:
+            steps.send_launches(world, step, [part])
+    link.strays = {key for key in running if (*key, name) not in world.state.parts.rows}
+    for key in sorted(link.strays):
+        world.order(name, Terminate(*key, endings.NODE_FAILURE))
+    service.refresh(world, name)
+
+
+def _judge_hardware(world: World, name: str, report: Register) -> None:
+    node = world.state.nodes[name]
+    shortfall = _shortfall(world, node, report)
+    if bool(shortfall) != node.invalid:
+        world.state.nodes[name] = node = replace(node, invalid=bool(shortfall))
+    if shortfall:
+        service.change(world, node, NodeEvent.DRAINED, shortfall)
+    elif node.is_down:
+        least_setting = 1 if node.reason == NOT_RESPONDING else 2
+        if world.config.return_to_service >= least_setting:
+            service.change(world, node, NodeEvent.RETURNED)
+
+
+def _shortfall(world: World, node: Node, report: Register) -> str | None:
+    missing = [each for each in node.devices if each.file and each.file not in report.device_files]
+    if missing:
+        name = missing[0].name
+        count = sum(each.name == name for each in node.devices)
+        found = count - sum(each.name == name for each in missing)
+        return f"gres/{name} count reported lower than configured ({found} < {count})"
+    if world.config.config_overrides:
+        return None
+    if report.host.cpus < node.config.cpus:
+        return f"Low CPUs ({report.host.cpus} < {node.config.cpus})"
+    if report.host.memory_mib < node.config.memory_mib:
+        return f"Low RealMemory ({report.host.memory_mib} < {node.config.memory_mib})"
+    return None
+
+
+def _step_ended(world: World, name: str, report: StepEnded) -> None:
+    if report.node_at_fault:
+        service.drain(world, name, report.problem)
+    if part := world.state.parts.get((report.sluid, report.step_id, name)):
+        steps.part_ended(world, part, report)
+    if (key := (report.sluid, report.step_id)) in (strays := world.links[name].strays):
+        strays.remove(key)
+        service.refresh(world, name)
+    world.order(name, Forget(*key))

@@ -1,0 +1,121 @@
+"""Answers that change nothing. They hold the rows themselves, which never change either."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from spur.conf import hostlist, settings
+from spur.host import calls
+from spur.host.calls import Listing, NodeStatus
+from spur.host.core.world import World
+from spur.host.errors import ErrorCode, Refusal
+from spur.host.records import Job, Phase
+
+ROWS_PER_REPLY = 1000
+
+
+def answer(world: World, query: calls.Query) -> calls.Answer:
+    match query:
+        case calls.Ping():
+            return calls.Done()
+        case calls.ShowConfig():
+            next_job_id = max(world.counters.next_job_id, world.setup.first_job_id)
+            values = dict(settings.show(world.config))
+            return calls.Settings(values | {"NEXT_JOB_ID": str(next_job_id)})
+        case calls.ListJobs():
+            return list_jobs(world, query)
+        case calls.ListNodes():
+            return _list_nodes(world, query)
+
+
+def in_slices(listing: Listing) -> Iterator[Listing]:
+    """The first slice has all but the long lists, so that encoding none of them takes long."""
+    longest = max(len(listing.jobs), len(listing.steps), len(listing.nodes), 1)
+    for start in range(0, longest, ROWS_PER_REPLY):
+        rows = slice(start, start + ROWS_PER_REPLY)
+        yield replace(
+            Listing(listing.now) if start else listing,
+            jobs=listing.jobs[rows],
+            steps=listing.steps[rows],
+            nodes=listing.nodes[rows],
+        )
+
+
+def list_jobs(world: World, query: calls.ListJobs) -> Listing:
+    state = world.state
+    jobs: Iterable[Job] = state.jobs.rows.values()
+    if query.ids is not None:
+        found = filter(None, map(state.jobs.get, query.ids))
+        ids = {
+            each for job in found for each in (job.id == job.leader_id and job.group) or [job.id]
+        }
+        if not ids and len(query.ids) == 1:
+            raise Refusal(ErrorCode.INVALID_JOB)
+        jobs = [state.jobs[job_id] for job_id in sorted(ids)]
+    if query.uids is not None:
+        jobs = [job for job in jobs if job.user.uid in query.uids]
+    shown = [
+        _with_live_reason(world, job) if job.phase is Phase.PENDING and not job.hold else job
+        for job in jobs
+        if query.finished or job.phase is not Phase.FINISHED
+    ]
+    return Listing(
+        world.now,
+        world.config.cluster_name,
+        jobs=shown,
+        steps=[step for job in shown for step in state.steps_of_job[job.id]] if query.steps else [],
+        hidden_partitions=tuple(each.name for each in world.config.partitions if each.hidden),
+    )
+
+
+def _with_live_reason(world: World, job: Job) -> Job:
+    reason = "BeginTime" if job.eligible_at > world.now else world.queue.reasons.get(job.leader_id)
+    return replace(job, reason=reason) if reason else job
+
+
+def _list_nodes(world: World, query: calls.ListNodes) -> Listing:
+    statuses, index = world.node_statuses, world.ledger.index
+    while world.ledger.touched:
+        statuses[world.ledger.touched.pop()] = None
+    try:
+        names = index if query.names is None else dict.fromkeys(hostlist.expand(query.names))
+    except ValueError as error:
+        raise Refusal(ErrorCode.INVALID_NODE, str(error)) from error
+    return Listing(
+        world.now,
+        world.config.cluster_name,
+        nodes=[statuses[index[name]] or _status(world, name) for name in names if name in index],
+        partitions=[world.state.partitions[each.name] for each in world.config.partitions],
+    )
+
+
+def _status(world: World, name: str) -> NodeStatus:
+    node, index, link = world.state.nodes[name], world.ledger.index[name], world.links.get(name)
+    shares = world.ledger.shares_on[index]
+    active = [share for job_id, share in shares.items() if world.state.jobs[job_id].is_active]
+    cpus = sum(share.core_set.bit_count() for share in active) * node.config.cpus_per_core
+    if node.is_down:
+        base = "DOWN"
+    elif cpus:
+        base = "ALLOCATED" if cpus >= node.config.cpus else "MIXED"
+    else:
+        base = "IDLE" if link else "UNKNOWN"
+    flags = {
+        "COMPLETING": len(active) < len(shares) or world.ledger.held >> index & 1,
+        "DRAIN": node.is_drained,
+        "INVALID_REG": node.invalid,
+        "NOT_RESPONDING": not link,
+    }
+    used = sum(share.devices for share in active)
+    gres, gres_in_use = world.describe_node_devices(node.devices, used)
+    world.node_statuses[index] = status = NodeStatus(
+        node,
+        (base, *(flag for flag, is_set in flags.items() if is_set)),
+        cpus_in_use=cpus,
+        memory_in_use_mib=sum(share.memory_mib for share in active),
+        gres=gres,
+        gres_in_use=gres_in_use,
+        host=link.host if link else None,
+        vitals=link.vitals if link else None,
+    )
+    return status

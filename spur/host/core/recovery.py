@@ -1,0 +1,87 @@
+"""Builds the world at start from the stored rows and the configuration as it is now."""
+
+from msgspec.structs import replace
+
+from spur.conf.model import NodeConfig
+from spur.host.core import actions, endings, nodes
+from spur.host.core.state import State
+from spur.host.core.world import Setup, World
+from spur.host.records import Changes, Job, Node, Partition, Service
+
+
+def recover(setup: Setup, rows: Changes, now: float) -> World:
+    state = State(rows)
+    before = dict(state.nodes.rows)
+    _apply_nodes(setup, state, now)
+    _apply_partitions(setup, state)
+    world = World(setup, state, now)
+
+    for name, partition in state.partitions.rows.items():
+        if partition.state_override:
+            text = (
+                f"partition {name} stays {partition.state}, as scontrol set it, not as the file"
+                " says"
+            )
+            world.log("warning", text)
+    for job_id in list(state.jobs.rows):
+        if (job := state.jobs[job_id]).is_active and (why := _outdated(job, before, state)):
+            endings.abort(world, job, why)
+    for name in before:
+        if name not in state.nodes.rows or state.nodes[name].is_down:
+            nodes.write_off_parts(world, name)
+    actions.recover(world)
+
+    for name in state.nodes.rows:
+        nodes.restart_timeout(world, name)
+    were_up = (n for n in state.nodes.rows.values() if n.incarnation and n.service is Service.UP)
+    world.expected = world.ledger.mask(node.name for node in were_up)
+    return world
+
+
+def _apply_nodes(setup: Setup, state: State, now: float) -> None:
+    for name in sorted(state.nodes.rows.keys() - {node.name for node in setup.config.nodes}):
+        del state.nodes[name]
+    for config in setup.config.nodes:
+        stored = state.nodes.get(config.name)
+        node = replace(
+            stored or Node(config), config=config, devices=setup.hooks.node_devices(config)
+        )
+        is_new_wish = not stored or stored.config.initial_state != config.initial_state
+        if config.initial_state and is_new_wish:
+            service, user = Service[config.initial_state], setup.config.slurm_user
+            reason = config.reason or "Set in slurm.conf"
+            node = replace(node, service=service, reason=reason, reason_user=user, reason_at=now)
+        if node != stored:
+            state.nodes[config.name] = node
+
+
+def _apply_partitions(setup: Setup, state: State) -> None:
+    for name in sorted(state.partitions.rows.keys() - {p.name for p in setup.config.partitions}):
+        del state.partitions[name]
+    for config in setup.config.partitions:
+        stored = state.partitions.get(config.name)
+        if not stored or stored.config != config:
+            override = stored.state_override if stored else None
+            is_moot = not override or override is config.state
+            state.partitions[config.name] = Partition(config, None if is_moot else override)
+
+
+def _outdated(job: Job, before: dict[str, Node], state: State) -> str | None:
+    """Why the job's shares no longer mean what they did."""
+    for share in job.allocation:
+        if not (node := state.nodes.get(share.node)):
+            return f"node {share.node} has left the configuration"
+        old = before[share.node]
+        if node.is_down or _shape(node.config) != _shape(old.config):
+            return f"node {share.node} is down or has other cores"
+        if share.devices and _kinds(node) != _kinds(old):
+            return f"node {share.node} has other devices"
+    return None
+
+
+def _shape(node: NodeConfig) -> tuple[int, int, int]:
+    return node.sockets, node.cores_per_socket, node.cpus
+
+
+def _kinds(node: Node) -> list[tuple[str, str | None]]:
+    return [(device.name, device.type) for device in node.devices]

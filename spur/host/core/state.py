@@ -1,0 +1,144 @@
+"""The state tables, and the indexes that follow from their rows."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+from spur.host.records import (
+    TABLES,
+    Action,
+    Changes,
+    Counters,
+    Job,
+    Node,
+    Part,
+    Partition,
+    Receipt,
+    Step,
+    StepKey,
+)
+
+Key = TypeVar("Key")
+Row = TypeVar("Row")
+
+_SLICE_BYTES = 4 << 20
+
+
+class Table(Generic[Key, Row]):
+    """Rows that are replaced, never changed. Watchers hear of each as (old, new)."""
+
+    def __init__(self, rows: Mapping[Key, Row | None]) -> None:
+        self.rows = {key: row for key, row in rows.items() if row is not None}
+        self.get = self.rows.get
+        self.changed: dict[Key, Row | None] = {}
+        self._watchers: list[Callable[[Row | None, Row | None], None]] = []
+
+    def watch(self, watcher: Callable[[Row | None, Row | None], None]) -> None:
+        self._watchers.append(watcher)
+        for row in self.rows.values():
+            watcher(None, row)
+
+    def __getitem__(self, key: Key) -> Row:
+        return self.rows[key]
+
+    def __setitem__(self, key: Key, row: Row) -> None:
+        old = self.rows.get(key)
+        self.rows[key] = self.changed[key] = row
+        for watcher in self._watchers:
+            watcher(old, row)
+
+    def __delitem__(self, key: Key) -> None:
+        old = self.rows.pop(key)
+        self.changed[key] = None
+        for watcher in self._watchers:
+            watcher(old, None)
+
+
+class Index(Generic[Key, Row]):
+    """A table's rows, grouped by `group`."""
+
+    def __init__(self, table: Table[Any, Row], group: Callable[[Row], Key]) -> None:
+        self._group = group
+        self._rows: dict[Key, dict[Hashable, Row]] = {}
+        table.watch(self._follow)
+
+    def __getitem__(self, key: Key) -> list[Row]:
+        rows = self._rows.get(key)
+        return list(rows.values()) if rows else []
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._rows
+
+    def _follow(self, old: Any, new: Any) -> None:
+        if new is not None:
+            self._rows.setdefault(self._group(new), {})[new.key] = new
+            return
+        rows = self._rows[group := self._group(old)]
+        del rows[old.key]
+        if not rows:
+            del self._rows[group]
+
+
+class State:
+    def __init__(self, rows: Changes) -> None:
+        self.jobs: Table[int, Job] = Table(dict(sorted(rows.jobs.items())))
+        self.steps: Table[StepKey, Step] = Table(rows.steps)
+        self.parts: Table[tuple[int, int, str], Part] = Table(rows.parts)
+        self.nodes: Table[str, Node] = Table(rows.nodes)
+        self.partitions: Table[str, Partition] = Table(rows.partitions)
+        self.actions: Table[tuple[int, str], Action] = Table(rows.actions)
+        self.receipts: Table[bytes, Receipt] = Table(rows.receipts)
+        self.blobs: Table[bytes, bytes] = Table(rows.blobs)
+        self.counters: Table[str, Counters] = Table(rows.counters)
+        self._tables: dict[str, Table[Any, Any]] = {name: getattr(self, name) for name in TABLES}
+
+        self.steps_of_job = Index(self.steps, lambda step: step.job_id)
+        self.parts_of_step = Index(self.parts, lambda part: part.step_key)
+        self.parts_on_node = Index(self.parts, lambda part: part.node)
+        self.actions_of_job = Index(self.actions, lambda action: action.job_id)
+
+        self._blob_users: Counter[bytes] = Counter()
+        self.jobs.watch(self._count_blob_users)
+        self.steps.watch(self._count_blob_users)
+
+    def group_of(self, job: Job) -> list[Job]:
+        return [self.jobs[job_id] for job_id in job.group or (job.id,)]
+
+    def intern(self, blob: bytes) -> bytes:
+        """The digest under which `blob` is kept for as long as a job or step names it."""
+        digest = hashlib.blake2b(blob, digest_size=16).digest()
+        if digest not in self.blobs.rows:
+            self.blobs[digest] = blob
+        return digest
+
+    def take_changes(self) -> Changes | None:
+        changed = {name: table.changed for name, table in self._tables.items() if table.changed}
+        for name in changed:
+            self._tables[name].changed = {}
+        return Changes(**changed) if changed else None
+
+    def rows(self) -> Changes:
+        return Changes(**{name: dict(table.rows) for name, table in self._tables.items()})
+
+    def rewrite_in_slices(self, most_rows: int = 1000) -> Iterator[None]:
+        """Mark every row as changed, pausing whenever there is enough for one commit."""
+        rows = size = 0
+        for table in self._tables.values():
+            for key in list(table.rows):
+                if (row := table.get(key)) is not None:
+                    table.changed[key] = row
+                    rows, size = rows + 1, size + (len(row) if table is self.blobs else 0)
+                if rows >= most_rows or size >= _SLICE_BYTES:
+                    yield
+                    rows = size = 0
+
+    def _count_blob_users(self, old: Job | Step | None, new: Job | Step | None) -> None:
+        if new and not old:
+            self._blob_users[new.program] += 1
+            self._blob_users[new.environment] += 1
+        elif old and not new:
+            for digest in (old.program, old.environment):
+                self._blob_users[digest] -= 1
+                if not self._blob_users[digest]:
+                    del self._blob_users[digest], self.blobs[digest]

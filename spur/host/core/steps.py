@@ -1,0 +1,163 @@
+"""Launching steps, and what their ends mean for their jobs."""
+
+import signal
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from spur.conf import hostlist
+from spur.host.calls import CreateStep, SignalScope, StepCreated
+from spur.host.core import endings
+from spur.host.core.environment import batch_variables, step_variables
+from spur.host.core.layout import lay_out
+from spur.host.core.submit import MAX_TEXT_LENGTH, check_payload
+from spur.host.core.world import World
+from spur.host.errors import ErrorCode, PluginFault, Refusal
+from spur.host.node_messages import Launch, SignalStep, StepEnded
+from spur.host.records import BATCH_STEP, Job, Outcome, Part, Phase, Step
+from spur.host.specs import StepSpec, User
+from spur.status import exit_code
+
+
+def launch_job(world: World, job: Job) -> None:
+    """Start what the job was submitted to run: its script, or the step of its srun."""
+    if job.spec.step is None:
+        first = job.allocation[0]
+        part = Part(job.sluid, BATCH_STEP, first.node, 0, (0,), first.cpus, devices=first.devices)
+        _launch(world, job, StepSpec("batch"), [part], job.program, job.environment)
+        return
+    try:
+        parts = lay_out(world, job, job.spec.step, 0)
+    except (Refusal, PluginFault) as error:
+        endings.end_group(world, job, Outcome.FAILED, reason=f"Unable to create step: {error}")
+        return
+    world.state.jobs[job.id] = replace(job, next_step_id=1)
+    _launch(world, job, job.spec.step, parts, job.program, job.environment)
+
+
+def create_step(world: World, user: User, job: Job, request: CreateStep) -> StepCreated:
+    if user.uid != job.user.uid:
+        raise Refusal(ErrorCode.ACCESS_DENIED)
+    if job.phase is Phase.PENDING:
+        raise Refusal(ErrorCode.JOB_PENDING)
+    if job.phase is Phase.CONFIGURING:
+        raise Refusal(ErrorCode.NODES_BUSY)
+    if job.phase is not Phase.RUNNING:
+        raise Refusal(ErrorCode.ALREADY_DONE)
+    if job.next_step_id >= world.config.max_step_count:
+        raise Refusal(ErrorCode.TOO_MANY_STEPS)
+    if len(request.spec.name) > MAX_TEXT_LENGTH:
+        raise Refusal(ErrorCode.TOO_LONG, f"a name may be {MAX_TEXT_LENGTH} characters long")
+    check_payload(world, request.program, request.environment)
+    parts = lay_out(world, job, request.spec, job.next_step_id)
+    world.state.jobs[job.id] = replace(job, next_step_id=job.next_step_id + 1)
+    program, environment = map(world.state.intern, (request.program, request.environment))
+    _launch(world, job, request.spec, parts, program, environment)
+    return StepCreated(job.id, job.sluid, job.next_step_id)
+
+
+def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
+    job, is_batch = world.state.jobs[step.job_id], step.id == BATCH_STEP
+    shared = batch_variables(world, job) if is_batch else step_variables(world, job, step)
+    try:
+        devices = [
+            world.hooks.device_environment(world.state.nodes[p.node].devices, p.devices, is_batch)
+            for p in parts
+        ]
+    except (PluginFault, Refusal) as fault:
+        world.log("error", f"JobId={job.id} cannot be launched: {fault}")
+        for part in parts:
+            part_ended(world, part, StepEnded(*step.key, status=1 << 8, problem=str(fault)))
+        return
+    script = job.spec.script if is_batch else None
+    if script and script.append is None:
+        # A requeued job must not wipe out what its earlier runs wrote.
+        script = replace(script, append=world.config.job_file_append or job.restarts > 0)
+    for part, device_variables in zip(parts, devices, strict=True):
+        launch = Launch(
+            *step.key,
+            job_id=job.id,
+            job_name=job.spec.name,
+            user=job.user,
+            node_index=part.index,
+            ranks=part.ranks,
+            task_count=sum(step.task_counts),
+            program=world.state.blobs[step.program],
+            environment=world.state.blobs[step.environment],
+            variables=device_variables | shared | {"SLURM_CPUS_ON_NODE": str(part.cpus)},
+            work_dir=job.spec.work_dir,
+            script=script,
+            kill_wait_s=world.config.kill_wait_s,
+        )
+        world.order(part.node, launch)
+
+
+def signal_steps(world: World, chosen: Iterable[Step], number: int, scope: SignalScope) -> None:
+    for step in chosen:
+        is_batch = step.id == BATCH_STEP
+        if scope is not (SignalScope.STEPS if is_batch else SignalScope.BATCH_SHELL):
+            order = SignalStep(*step.key, number, shell_only=scope is SignalScope.BATCH_SHELL)
+            for part in world.state.parts_of_step[step.key]:
+                world.order(part.node, order)
+
+
+def part_ended(world: World, part: Part, report: StepEnded) -> None:
+    del world.state.parts[part.key]
+    step = before = world.state.steps[part.step_key]
+    if exit_code(report.status) > exit_code(step.status):
+        step = replace(step, status=report.status)
+    if report.problem and not step.problem:
+        step = replace(step, problem=report.problem)
+    if step.key not in world.state.parts_of_step:
+        del world.state.steps[step.key]
+        _step_ended(world, step, never_started=report.node_at_fault)
+        return
+    if step is not before:
+        world.state.steps[step.key] = step
+    if report.problem:
+        endings.terminate_step(world, step, "DUE TO TASK FAILURE")
+
+
+def _launch(
+    world: World, job: Job, spec: StepSpec, parts: list[Part], program: bytes, environment: bytes
+) -> None:
+    step = Step(
+        job.sluid,
+        parts[0].step_id,
+        job.id,
+        spec,
+        program,
+        environment,
+        started_at=world.now,
+        node_list=hostlist.compress(part.node for part in parts),
+        task_counts=tuple(len(part.ranks) for part in parts),
+        cpus=sum(part.cpus for part in parts),
+    )
+    world.state.steps[step.key] = step
+    for part in parts:
+        world.state.parts[part.key] = part
+    send_launches(world, step, parts)
+
+
+def _step_ended(world: World, step: Step, *, never_started: bool) -> None:
+    job = world.state.jobs[step.job_id]
+    if step.id != BATCH_STEP and exit_code(step.status) > exit_code(job.steps_status):
+        world.state.jobs[job.id] = job = replace(job, steps_status=step.status)
+    if step.id != (BATCH_STEP if job.is_batch else 0):
+        return
+    if step.status != job.status:
+        world.state.jobs[job.id] = job = replace(job, status=step.status)
+    if job.phase is not Phase.RUNNING:
+        return
+    if never_started and job.requeueable:
+        endings.fail_before_launch(world, job, step.problem, delay_s=0)
+    elif step.status or step.problem:
+        endings.end_group(world, job, Outcome.FAILED, reason=step.problem or _reason(step.status))
+    else:
+        endings.end_group(world, job, Outcome.COMPLETED)
+
+
+def _reason(status: int) -> str:
+    if number := status & 127:
+        return f"RaisedSignal:{number}({signal.strsignal(number)})"
+    return "NonZeroExitCode"

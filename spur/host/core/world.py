@@ -1,0 +1,149 @@
+"""All that the core's modules work on: the state, what follows from it, and what is not stored."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from spur.conf import hostlist
+from spur.conf.model import Config
+from spur.host.actions import ActionRules
+from spur.host.calls import NodeStatus
+from spur.host.core.constraints import nodes_matching
+from spur.host.core.events import Called, Effect, Log, Send
+from spur.host.core.ledger import Ledger
+from spur.host.core.queue import Queue
+from spur.host.core.state import State
+from spur.host.core.timers import Timers
+from spur.host.errors import ErrorCode, Refusal
+from spur.host.hooks import Hooks
+from spur.host.node_messages import HostInfo, Order, Vitals
+from spur.host.placement import Demand, Device
+from spur.host.records import Action, Counters, Job, Step, StepKey
+from spur.host.sluid import next_sluid
+from spur.host.specs import User
+
+
+class Setup(NamedTuple):
+    """What the shell has found out for the core, which can look nothing up itself."""
+
+    config: Config
+    hooks: Hooks
+    actions: Mapping[str, ActionRules]
+    holding_actions: frozenset[str] = frozenset()
+    """Those whose undo keeps new jobs off its nodes."""
+    operators: frozenset[int] = frozenset({0})
+    sole_user: int | None = None
+    """The only uid that the nodes can run jobs as, if they are not root."""
+    first_job_id: int = 1
+
+
+@dataclass
+class Link:
+    """A node's connection."""
+
+    peer: Hashable
+    host: HostInfo
+    vitals: Vitals
+    strays: set[StepKey] = field(default_factory=set)
+    """Steps that it runs and should not. No job starts there until they are gone."""
+
+
+class World:
+    def __init__(self, setup: Setup, state: State, now: float) -> None:
+        self.setup, self.config, self.hooks = setup, setup.config, setup.hooks
+        self.state, self.now, self.started_at = state, now, now
+        self.effects: list[Effect] = []
+        self.queue = Queue()
+        self.job_timers: Timers[int] = Timers()
+        self.node_timers: Timers[str] = Timers()
+        self.calls_under_way: set[tuple[int, str]] = set()
+        self.watched: dict[int, dict[tuple[Hashable, int], Called]] = {}
+        """Calls that wait for a change in a job, by job id."""
+
+        nodes = [state.nodes[node.name] for node in self.config.nodes]
+        self.ledger = Ledger(nodes, self.hooks, counts_memory=self.config.memory_is_consumed)
+        self.ledger.follow(state)
+        self.links: dict[str, Link] = {}
+        self.node_of_peer: dict[Hashable, str] = {}
+        self.node_statuses: list[NodeStatus | None] = [None] * len(nodes)
+        self.ready = 0
+        """Nodes that can launch a job."""
+        self.expected = 0
+        """Nodes that were up before this start and have not called yet. Jobs wait for them."""
+
+        self.partition_nodes = {p.name: self.ledger.mask(p.nodes) for p in self.config.partitions}
+        featured = defaultdict(list)
+        for node in self.config.nodes:
+            for feature in node.features:
+                featured[feature].append(node.name)
+        self._nodes_with = {name: self.ledger.mask(names) for name, names in featured.items()}
+        self.nodes_matching = lru_cache(256)(self._nodes_matching)
+        self.nodes_named = lru_cache(256)(self._nodes_named)
+        self._could_hold = lru_cache(256)(self.ledger.could_hold)
+        self.describe_node_devices = lru_cache(1024)(self._describe_node_devices)
+
+        self.unsettled: dict[int, None] = {}
+        """Ids of the jobs to look at again, in order."""
+        state.jobs.watch(self._unsettle_job)
+        state.steps.watch(self._unsettle_owner)
+        state.actions.watch(self._unsettle_owner)
+
+    @property
+    def counters(self) -> Counters:
+        return self.state.counters.get("") or Counters()
+
+    def new_job_id(self) -> int:
+        job_id = max(self.counters.next_job_id, self.setup.first_job_id)
+        self.state.counters[""] = Counters(job_id + 1, self.counters.last_sluid)
+        return job_id
+
+    def new_sluid(self) -> int:
+        sluid = next_sluid(self.config.cluster_name, self.counters.last_sluid, self.now)
+        self.state.counters[""] = Counters(self.counters.next_job_id, sluid)
+        return sluid
+
+    def is_operator(self, user: User) -> bool:
+        return user.uid in self.setup.operators
+
+    def order(self, node: str, order: Order) -> None:
+        """Tell a node, if it is connected. Its next registration makes up for what it misses."""
+        if link := self.links.get(node):
+            self.effects.append(Send(link.peer, order))
+
+    def log(self, level: Literal["debug", "info", "warning", "error"], text: str) -> None:
+        self.effects.append(Log(level, text))
+
+    def could_hold(self, demand: Demand, alternatives: Iterable[int]) -> bool:
+        """Whether the demand would fit on one of these sets of nodes, if they were idle."""
+        return any(self._could_hold(demand, nodes) for nodes in alternatives)
+
+    def expand_nodes(self, names: str) -> list[str]:
+        """The distinct nodes in a host list. Raises Refusal."""
+        try:
+            nodes = list(dict.fromkeys(hostlist.expand(names)))
+        except ValueError as error:
+            raise Refusal(ErrorCode.INVALID_NODE, str(error)) from error
+        if unknown := next((name for name in nodes if name not in self.ledger.index), None):
+            raise Refusal(ErrorCode.INVALID_NODE, f"there is no node {unknown}")
+        return nodes
+
+    def _nodes_named(self, names: str) -> int:
+        return self.ledger.mask(self.expand_nodes(names))
+
+    def _nodes_matching(self, constraint: str) -> list[int]:
+        return nodes_matching(constraint, self._nodes_with)
+
+    def _describe_node_devices(self, devices: tuple[Device, ...], used: int) -> tuple[str, str]:
+        describe = self.hooks.describe_devices
+        return describe(devices), describe(devices, used, unused=True)
+
+    def _unsettle_job(self, old: Job | None, new: Job | None) -> None:
+        if job := new or old:
+            self.unsettled[job.id] = self.unsettled[job.leader_id] = None
+
+    def _unsettle_owner(self, old: Step | Action | None, new: Step | Action | None) -> None:
+        if row := new or old:
+            job = self.state.jobs.get(row.job_id)
+            self.unsettled[row.job_id] = self.unsettled[job.leader_id if job else row.job_id] = None

@@ -1,0 +1,75 @@
+"""What can go wrong, by whose fault it is."""
+
+import enum
+from typing import Self
+
+
+class ErrorCode(enum.IntEnum):
+    """Slurm's error numbers and their texts, which scripts match."""
+
+    text: str
+
+    def __new__(cls, number: int, text: str = "") -> Self:
+        code = int.__new__(cls, number)
+        code._value_, code.text = number, text
+        return code
+
+    NO_SPACE = 28, "No space left on device"
+    NO_CONTROLLER = 1800, "Unable to contact slurm controller (connect failure)"
+    INVALID_PARTITION = 2000, "Invalid partition name specified"
+    NO_DEFAULT_PARTITION = 2001, "No partition specified or system default partition"
+    ACCESS_DENIED = 2002, "Access/permission denied"
+    TOO_MANY_CPUS = 2005, "More processors requested than permitted"
+    INVALID_NODE_COUNT = 2006, "Node count specification invalid"
+    TOO_MANY_JOBS = 2007, "MaxJobCount limit reached"
+    INVALID_USER = 2010, "Invalid user id"
+    TOO_LONG = 2012, "Pathname of a file, directory or other parameter too long"
+    NO_SUCH_NODES = 2014, "Requested node configuration is not available"
+    NODES_BUSY = 2016, "Requested nodes are busy"
+    INVALID_JOB = 2017, "Invalid job id specified"
+    INVALID_NODE = 2018, "Invalid node name specified"
+    TRY_AGAIN = 2020, "Job can not be altered now, try again later"
+    ALREADY_DONE = 2021, "Job/step already completing or completed"
+    JOB_PENDING = 2024, "Job is pending execution"
+    INVALID_TASK_COUNT = 2025, "Task count specification invalid"
+    INVALID_NODE_STATE = 2028, "Invalid node state transition"
+    INVALID_FEATURE = 2029, "Invalid feature specification"
+    NOT_SUPPORTED = 2036, "Requested operation not supported on this system"
+    DISABLED = 2037, "Requested operation is presently disabled"
+    BATCH_ONLY = 2039, "Only batch jobs are accepted or processed"
+    INVALID_TASK_MEMORY = 2044, "Memory required by task is not available"
+    INVALID_TIME_LIMIT = 2051, "Requested time limit is invalid (missing or exceeds some limit)"
+    PARTITION_UNAVAILABLE = 2070, "Required partition not available (inactive or drain)"
+    INVALID_GRES = 2072, "Invalid generic resource (gres) specification"
+    NOT_PENDING = 2073, "Job is no longer pending execution"
+    TOO_MANY_STEPS = 2076, "Step limit reached for this job"
+    JOB_FINISHED = 2084, "Job has already finished"
+    INTERNAL = 2090, "Slurm internal error, contact system administrator"
+    INVALID_NICE = 2123, "Invalid --nice value"
+
+
+class Refusal(Exception):
+    """The request is at fault, and nothing has changed. `detail` names the cause."""
+
+    def __init__(self, code: ErrorCode, detail: str = "") -> None:
+        super().__init__(code.text)
+        self.code, self.detail = code, detail
+
+
+class PluginFault(Exception):
+    """A plugin raised or gave an answer that cannot be right. Only that operation fails."""
+
+    def __init__(self, plugin: str, hook: str, message: str) -> None:
+        super().__init__(f"{plugin}: {hook}: {message}")
+
+
+class Unreachable(Exception):
+    """No answer came from the controller. If the call `was_sent`, it may have taken effect."""
+
+    def __init__(self, cause: str, *, was_sent: bool) -> None:
+        super().__init__(cause)
+        self.was_sent = was_sent
+
+
+class CannotRun(Exception):
+    """The daemon must not start or go on. The message says why, and the way out."""

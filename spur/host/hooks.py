@@ -1,0 +1,115 @@
+"""The one typed way into plugins. Whatever a plugin raises comes out naming it."""
+
+import traceback
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pluggy
+
+from spur.conf.model import NodeConfig
+from spur.host import hookspecs
+from spur.host.errors import CannotRun, PluginFault, Refusal
+from spur.host.placement import MAX_DEVICES, ClusterView, Demand, Device, DeviceDemand, Share
+from spur.host.specs import Resources
+from spur.host.store import Store, StoreError, StoreFull
+
+
+class Hooks:
+    def __init__(self, plugins: Mapping[str, object]) -> None:
+        self._manager = pluggy.PluginManager("spur")
+        self._manager.add_hookspecs(hookspecs)
+        try:
+            # pluggy calls the last registered first.
+            for name, plugin in reversed(list(plugins.items())):
+                self._manager.register(plugin, name)
+            self._manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            raise CannotRun(" ".join(str(error).split())) from error
+
+    def implementers(self, hook: str) -> tuple[str, ...]:
+        return tuple(impl.plugin_name for impl in reversed(self._caller(hook).get_hookimpls()))
+
+    def call_alone(self, plugin: str, hook: str, **arguments: object) -> Any:
+        """Call one plugin's hook, letting its exceptions through."""
+        if plugin not in self.implementers(hook):
+            raise PluginFault(plugin, hook, "the plugin is no longer configured")
+        others = [each for name, each in self._manager.list_name_plugin() if name != plugin]
+        return next(iter(self._manager.subset_hook_caller(hook, others)(**arguments)), None)
+
+    def check_config(self) -> list[str]:
+        return [problem for found in self._call("check_config", Sequence) for problem in found]
+
+    def open_store(self, discard: bool) -> Store:
+        store: Store | None = self._call("open_store", object, discard=discard)
+        if store is None:
+            raise CannotRun("no plugin offers a store: check StateStoreType")
+        return store
+
+    def select_nodes(self, demand: Demand, candidates: int, view: ClusterView) -> Sequence[Share]:
+        arguments = {"demand": demand, "candidates": candidates, "cluster": view}
+        return self._items("select_nodes", Share, **arguments)
+
+    def nodes_changed(self, cluster: ClusterView, changed: Collection[int]) -> None:
+        self._call("nodes_changed", object, cluster=cluster, changed=changed)
+
+    def node_devices(self, node: NodeConfig) -> tuple[Device, ...]:
+        devices = tuple(self._items("node_devices", Device, node=node))
+        if len(devices) > MAX_DEVICES:
+            raise self.fault("node_devices", f"{node.name} has more than {MAX_DEVICES} devices")
+        return devices
+
+    def device_demand(self, resources: Resources) -> DeviceDemand | None:
+        demand: DeviceDemand | None = self._call("device_demand", DeviceDemand, resources=resources)
+        return demand
+
+    def describe_devices(
+        self, devices: Sequence[Device], chosen: int | None = None, *, unused: bool = False
+    ) -> str:
+        arguments = {"devices": devices, "chosen": chosen, "unused": unused}
+        return self._call("describe_devices", str, **arguments) or ""
+
+    def device_environment(
+        self, devices: Sequence[Device], chosen: int, is_batch: bool
+    ) -> dict[str, str | None]:
+        hook, variables = "device_environment", {}
+        for answer in self._call(hook, Mapping, devices=devices, chosen=chosen, is_batch=is_batch):
+            variables.update(answer)
+        if not all(type(k) is str and isinstance(v, str | None) for k, v in variables.items()):
+            raise self.fault(hook, "names must be str, and values str or None")
+        return variables
+
+    def fault(self, hook: str, message: str) -> PluginFault:
+        """The error for an answer that cannot be right."""
+        return PluginFault(" or ".join(self.implementers(hook)), hook, message)
+
+    def _caller(self, hook: str) -> pluggy.HookCaller:
+        caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
+        return caller
+
+    def _items(self, hook: str, item_type: type, **arguments: object) -> Sequence[Any]:
+        items: Sequence[Any] = self._call(hook, (list, tuple), **arguments) or ()
+        if not all(isinstance(item, item_type) for item in items):
+            raise self.fault(hook, f"expected a sequence of {item_type.__name__}")
+        return items
+
+    def _call(self, hook: str, expected: type | tuple[type, ...], **arguments: object) -> Any:
+        caller = self._caller(hook)
+        try:
+            result = caller(**arguments)
+        except (Refusal, StoreError, StoreFull):
+            raise
+        except Exception as error:
+            raise self._blame(hook, error) from error
+        has_one_result = caller.spec and caller.spec.opts["firstresult"]
+        for answer in [result] if has_one_result else result:
+            if answer is not None and not isinstance(answer, expected):
+                raise self.fault(hook, f"unexpected answer of type {type(answer).__name__}")
+        return result
+
+    def _blame(self, hook: str, error: Exception) -> PluginFault:
+        impls = self._caller(hook).get_hookimpls()
+        owners = {getattr(impl.function, "__code__", None): impl.plugin_name for impl in impls}
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if plugin := owners.get(frame.f_code):
+                return PluginFault(plugin, hook, f"{frame.f_code.co_filename}:{line}: {error!r}")
+        return self.fault(hook, repr(error))

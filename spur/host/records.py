@@ -1,0 +1,276 @@
+"""The rows of the state tables. They are stored by field name, and may only gain fields."""
+
+import enum
+
+from spur.conf.model import NodeConfig, PartitionConfig, PartitionState, Value
+from spur.conf.units import UNLIMITED
+from spur.host.placement import Demand, Device, Share
+from spur.host.specs import JobSpec, StepSpec, User
+
+BATCH_STEP = -5
+
+StepKey = tuple[int, int]
+"""SLUID and step id."""
+
+
+class Phase(enum.IntEnum):
+    PENDING = 0
+    CONFIGURING = 1
+    RUNNING = 2
+    COMPLETING = 3
+    FINISHED = 4
+
+
+class Outcome(enum.IntEnum):
+    """How a run ended, numbered as Slurm numbers job states."""
+
+    COMPLETED = 3
+    CANCELLED = 4
+    FAILED = 5
+    TIMEOUT = 6
+    NODE_FAIL = 7
+
+
+class Hold(enum.IntEnum):
+    NONE = 0
+    USER = 1
+    ADMIN = 2
+
+
+class Route(Value, frozen=True):
+    """A partition that a job may run in, and what the job comes to under its defaults."""
+
+    partition: str
+    demand: Demand
+    time_limit_min: int = UNLIMITED
+
+
+class Job(Value, frozen=True):
+    """One component of a group. Times are Unix seconds, and zero until they have come."""
+
+    id: int
+    sluid: int
+    user: User
+    spec: JobSpec
+    routes: tuple[Route, ...]
+    """Once the job has started, the first is the one that it took."""
+    submitted_at: float
+    program: bytes
+    """The digest of the script, or of what srun told its supervisors."""
+    environment: bytes
+    requeueable: bool = True
+    group: tuple[int, ...] = ()
+    """The ids of all components, if there are several."""
+    phase: Phase = Phase.PENDING
+    outcome: Outcome | None = None
+    reason: str = "Priority"
+    hold: Hold = Hold.NONE
+    priority: int = 1
+    eligible_at: float = 0
+    started_at: float = 0
+    ended_at: float = 0
+    allocation: tuple[Share, ...] = ()
+    node_list: str = ""
+    status: int = 0
+    """The wait status of the script."""
+    steps_status: int = 0
+    """The worst wait status of the other steps."""
+    next_step_id: int = 0
+    warned: bool = False
+    will_requeue: bool = False
+    restarts: int = 0
+    failures: int = 0
+    """Runs that ended before the script was launched."""
+
+    @property
+    def leader_id(self) -> int:
+        return self.group[0] if self.group else self.id
+
+    @property
+    def partition(self) -> str:
+        if self.allocation:
+            return self.routes[0].partition
+        return ",".join([route.partition for route in self.routes])
+
+    @property
+    def demand(self) -> Demand:
+        return self.routes[0].demand
+
+    @property
+    def time_limit_min(self) -> int:
+        return self.routes[0].time_limit_min
+
+    @property
+    def deadline(self) -> float | None:
+        """When the time limit runs out, if the job has started and has one."""
+        if self.started_at and self.time_limit_min != UNLIMITED:
+            return self.started_at + 60 * self.time_limit_min
+        return None
+
+    @property
+    def is_batch(self) -> bool:
+        return self.spec.step is None
+
+    @property
+    def is_active(self) -> bool:
+        return self.phase is Phase.CONFIGURING or self.phase is Phase.RUNNING
+
+    @property
+    def holds_resources(self) -> bool:
+        return Phase.PENDING < self.phase < Phase.FINISHED
+
+    @property
+    def state(self) -> str:
+        """The one word that squeue shows."""
+        return (self.outcome if self.outcome and self.phase is Phase.FINISHED else self.phase).name
+
+
+class StepPhase(enum.IntEnum):
+    RUNNING = 0
+    TERMINATING = 1
+
+
+class Step(Value, frozen=True):
+    """A step exists while any of its parts does."""
+
+    sluid: int
+    id: int
+    job_id: int
+    spec: StepSpec
+    program: bytes
+    environment: bytes
+    started_at: float
+    node_list: str
+    task_counts: tuple[int, ...]
+    cpus: int = 0
+    phase: StepPhase = StepPhase.RUNNING
+    cause: str = ""
+    """Why it is being ended, as its output will say."""
+    status: int = 0
+    problem: str = ""
+
+    @property
+    def key(self) -> StepKey:
+        return self.sluid, self.id
+
+
+class Part(Value, frozen=True):
+    """A step on one node. It exists while processes of it may."""
+
+    sluid: int
+    step_id: int
+    node: str
+    index: int
+    ranks: tuple[int, ...]
+    cpus: int
+    memory_mib: int = 0
+    devices: int = 0
+
+    @property
+    def step_key(self) -> StepKey:
+        return self.sluid, self.step_id
+
+    @property
+    def key(self) -> tuple[int, int, str]:
+        return self.sluid, self.step_id, self.node
+
+
+class Service(enum.IntEnum):
+    UP = 0
+    DRAIN = 1
+    DOWN = 2
+    DOWN_AND_DRAIN = 3
+
+
+class Node(Value, frozen=True):
+    config: NodeConfig
+    devices: tuple[Device, ...] = ()
+    service: Service = Service.UP
+    reason: str = ""
+    reason_user: str = ""
+    reason_at: float = 0
+    comment: str = ""
+    incarnation: str = ""
+    """Changes when the node has lost its processes or its memory of them."""
+    invalid: bool = False
+    """It last registered with less than is configured."""
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def is_down(self) -> bool:
+        return self.service in (Service.DOWN, Service.DOWN_AND_DRAIN)
+
+    @property
+    def is_drained(self) -> bool:
+        return self.service in (Service.DRAIN, Service.DOWN_AND_DRAIN)
+
+
+class Partition(Value, frozen=True):
+    config: PartitionConfig
+    state_override: PartitionState | None = None
+    """Set by scontrol, and kept over restarts."""
+
+    @property
+    def state(self) -> PartitionState:
+        return self.state_override or self.config.state
+
+
+class Debt(Value, frozen=True):
+    """An undo that a plugin is owed, with the value that its start returned, encoded."""
+
+    plugin: str
+    value: bytes | None = None
+
+
+class Action(Value, frozen=True):
+    """Where one run stands with one action. It is committed before any of its calls starts."""
+
+    sluid: int
+    name: str
+    job_id: int
+    todo: tuple[str, ...] = ()
+    """Plugins whose start has not reported. Only the first can have been called."""
+    interrupted: bool = False
+    """A call of that first plugin was cut off by a restart, and may have left something."""
+    debts: tuple[Debt, ...] = ()
+    ended_job: Job | None = None
+    """The job as its run ended. The undo may outlive both the run and the job's own row."""
+    holds_nodes: bool = False
+    retries: int = 0
+    retry_at: float = 0
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.sluid, self.name
+
+
+class Receipt(Value, frozen=True):
+    """The encoded answer to a request that changed something, for a client that asks again."""
+
+    answer: bytes
+    at: float
+
+
+class Counters(Value, frozen=True):
+    next_job_id: int = 1
+    last_sluid: int = 0
+
+
+class Changes(Value, frozen=True):
+    """The rows that one commit writes, by table and key. None deletes a row."""
+
+    jobs: dict[int, Job | None] = {}
+    steps: dict[StepKey, Step | None] = {}
+    parts: dict[tuple[int, int, str], Part | None] = {}
+    nodes: dict[str, Node | None] = {}
+    partitions: dict[str, Partition | None] = {}
+    actions: dict[tuple[int, str], Action | None] = {}
+    receipts: dict[bytes, Receipt | None] = {}
+    blobs: dict[bytes, bytes | None] = {}
+    counters: dict[str, Counters | None] = {}
+
+
+TABLES = Changes.__struct_fields__

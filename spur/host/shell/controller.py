@@ -1,0 +1,177 @@
+"""The task that owns the state: decide on a batch of events, commit, and only then act.
+
+When the disk is full, memory is ahead of it. The controller then forgets all that it has not
+committed, as a crash would, and answers queries from the journal's state until there is room.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Hashable
+from typing import Protocol, cast
+
+import trio
+
+from spur.host.actions import HookCall
+from spur.host.calls import Abandon, Reply
+from spur.host.core.core import Core
+from spur.host.core.events import (
+    Called,
+    Disconnected,
+    Drop,
+    Effect,
+    Event,
+    Exit,
+    HookEnded,
+    Log,
+    Reported,
+    Send,
+)
+from spur.host.core.world import Setup
+from spur.host.errors import CannotRun
+from spur.host.node_messages import Order
+from spur.host.records import Changes
+from spur.host.shell.hook_process import Invocation
+from spur.host.shell.hook_runner import HookRunner
+from spur.host.shell.saved_state import SavedState
+from spur.host.store import StoreError, StoreFull
+
+MAX_EVENTS_PER_COMMIT = 256
+
+_PROBE_INTERVAL_S = 1
+_PROBE = Changes(blobs={bytes(256 << 10): None})  # Deletes nothing, and takes room.
+_log = logging.getLogger(__name__)
+
+
+class Peer(Protocol):
+    def send(self, message: Reply | Order) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Controller:
+    def __init__(self, setup: Setup, saved: SavedState, rows: Changes, runner: HookRunner) -> None:
+        self._setup, self._saved, self._runner = setup, saved, runner
+        self._core = Core(setup, rows, time.time())
+        self._post, self._inbox = trio.open_memory_channel[Event](math.inf)
+        self._unanswered: dict[Hashable, dict[int, Called]] = {}
+        self._nodes: set[Hashable] = set()
+
+    def post(self, event: Event) -> None:
+        """Callable from the host loop too. Peers have few calls open, which bounds the inbox."""
+        self._post.send_nowait(event)
+
+    async def run(self) -> None:
+        """Returns when an operator asks for a shutdown."""
+        events: list[Event] = []
+        try:
+            while await self._lead(events):
+                events = await self._wait_for_room()
+        except StoreError as error:
+            raise CannotRun(f"stopping, as a commit may or may not be stored: {error}") from error
+
+    async def _lead(self, events: list[Event]) -> bool:
+        """True if it had to stop because the disk is full."""
+        failure: Exception | None = None
+        async with trio.open_nursery() as hook_calls:
+            try:
+                while await self._step(events, hook_calls):
+                    is_busy = self._saved.journal.is_in_snapshot
+                    events = await self._take(0 if is_busy else self._core.wake_at)
+            except (StoreFull, StoreError) as error:
+                failure = error
+            hook_calls.cancel_scope.cancel()
+        if isinstance(failure, StoreError):
+            raise failure
+        if failure:
+            _log.error("cannot save state, so changes are refused until there is room: %s", failure)
+        return failure is not None
+
+    async def _step(self, events: list[Event], hook_calls: trio.Nursery) -> bool:
+        journal = self._saved.journal
+        journal.advance_snapshot(self._core.world.state.rewrite_in_slices)
+        changes, effects = self._core.step(events, time.time())
+        if changes or journal.is_in_snapshot:
+            await trio.to_thread.run_sync(self._saved.commit, changes or Changes())
+        for effect in effects:
+            self._carry_out(effect, hook_calls)
+        return not any(isinstance(effect, Exit) for effect in effects)
+
+    def _carry_out(self, effect: Effect, hook_calls: trio.Nursery) -> None:
+        match effect:
+            case Send():
+                self._send(effect)
+            case HookCall():
+                hook_calls.start_soon(self._call_hook, effect)
+            case Log(level, text):
+                getattr(_log, level)("%s", text)
+            case Drop(peer):
+                cast(Peer, peer).close()
+
+    def _send(self, send: Send) -> None:
+        if isinstance(send.message, Reply):
+            self._unanswered.get(send.peer, {}).pop(send.message.id, None)
+        cast(Peer, send.peer).send(send.message)
+
+    async def _call_hook(self, call: HookCall) -> None:
+        invocation = Invocation(call.plugin, call.hook, call.job, call.value)
+        self.post(HookEnded(call, await self._runner.run(invocation, call.timeout_s)))
+
+    async def _take(self, until: float) -> list[Event]:
+        events: list[Event] = []
+        if self._inbox.statistics().current_buffer_used or until <= time.time():
+            await trio.lowlevel.checkpoint()
+        else:
+            with trio.move_on_after(max(0, until - time.time())):
+                events.append(await self._inbox.receive())
+        waiting = min(self._inbox.statistics().current_buffer_used, MAX_EVENTS_PER_COMMIT)
+        events += [self._inbox.receive_nowait() for _ in range(waiting)]
+        for event in events:
+            self._track(event)
+        return events
+
+    def _track(self, event: Event) -> None:
+        match event:
+            case Called(peer, call) if isinstance(call.request, Abandon):
+                self._unanswered.get(peer, {}).pop(call.id, None)
+            case Called(peer, call):
+                self._unanswered.setdefault(peer, {})[call.id] = event
+            case Reported(peer):
+                self._nodes.add(peer)
+            case Disconnected(peer):
+                self._unanswered.pop(peer, None)
+                self._nodes.discard(peer)
+
+    async def _wait_for_room(self) -> list[Event]:
+        """Returns the calls that are still to be answered."""
+        self._restart_core()
+        events = self._open_calls()
+        probe_at = time.time() + _PROBE_INTERVAL_S
+        while True:
+            for event in events:
+                if isinstance(event, Called):
+                    for send in self._core.answer_without_change(event, time.time()):
+                        self._send(send)
+            while self._nodes:
+                cast(Peer, self._nodes.pop()).close()
+            if time.time() >= probe_at:
+                if await self._has_room():
+                    break
+                probe_at = time.time() + _PROBE_INTERVAL_S
+            events = await self._take(probe_at)
+        _log.info("there is room to save state again")
+        self._restart_core()
+        return self._open_calls()
+
+    async def _has_room(self) -> bool:
+        try:
+            await trio.to_thread.run_sync(self._saved.commit, _PROBE)
+        except StoreFull:
+            return False
+        return True
+
+    def _restart_core(self) -> None:
+        self._core = Core(self._setup, self._saved.load(), time.time())
+
+    def _open_calls(self) -> list[Event]:
+        return [called for calls in self._unanswered.values() for called in calls.values()]

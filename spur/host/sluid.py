@@ -1,0 +1,15 @@
+"""A SLUID names one run of a job: 12 bits of cluster, 42 of Unix milliseconds, 10 of sequence."""
+
+import zlib
+
+_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+
+
+def next_sluid(cluster_name: str, last: int, now: float) -> int:
+    """A SLUID later than `last`, even if the clock has gone back."""
+    cluster = 2 + zlib.crc32(cluster_name.encode()) % 4094
+    return cluster << 52 | max(int(now * 1000) << 10, last % (1 << 52) + 1)
+
+
+def format_sluid(sluid: int) -> str:
+    return "s" + "".join([_DIGITS[sluid >> shift & 31] for shift in range(60, -1, -5)])

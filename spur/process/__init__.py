@@ -1,0 +1,1 @@
+"""Linux process plumbing that hook calls and step supervisors share."""
