@@ -1,0 +1,1 @@
+"""The Lua 5.4 runtime that Lua plugins share."""
