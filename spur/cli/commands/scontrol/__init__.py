@@ -1,0 +1,121 @@
+"""scontrol: look at and change jobs, nodes and partitions."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+from spur.cli.commands.scontrol import show, update
+from spur.cli.commands.scontrol.keywords import complete
+from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.session import Failure, NoAnswer, Session
+from spur.host import calls
+from spur.host.errors import Refusal
+from spur.version import SLURM_RELEASE
+
+OPTIONS = Table(
+    "scontrol",
+    "<COMMAND>",
+    [
+        Option("-a --all", "also hidden partitions", variable="SCONTROL_ALL"),
+        Option("-d --details", "show more of jobs and nodes"),
+        Option("-F --future", "also FUTURE nodes, which are always shown"),
+        Option("--json", "show jobs, nodes or partitions as JSON"),
+        Option("-o --oneliner", "one line for each record"),
+        Option("-Q --quiet", "do not say that there is nothing to show"),
+        *unsupported(
+            "-M,--clusters= --federation --hide --local --sibling -u,--uid= -v,--verbose --yaml[=]"
+        ),
+    ],
+)
+
+
+class _Command(NamedTuple):
+    operands: str
+    help: str
+    run: Callable[[Session, Values, list[str]], Awaitable[int]]
+
+
+async def _ping(session: Session, values: Values, operands: list[str]) -> int:
+    try:
+        await session.call(calls.Ping(), calls.Done)
+    except NoAnswer:
+        is_up = False
+    else:
+        is_up = True
+    host = session.config.controller_host
+    session.print(f"Slurmctld(primary) at {host} is {'UP' if is_up else 'DOWN'}")
+    return 0 if is_up else 1
+
+
+async def _shutdown(session: Session, values: Values, operands: list[str]) -> int:
+    if [word.lower() for word in operands] not in ([], ["slurmctld"], ["controller"]):
+        raise Failure(f"invalid shutdown argument: {operands[0][:64]}")
+    try:
+        await session.call(calls.Shutdown(nodes_too=not operands), calls.Done)
+    except Refusal as refusal:
+        raise session.fail("slurm_shutdown error: ", refusal) from None
+    return 0
+
+
+async def _version(session: Session, values: Values, operands: list[str]) -> int:
+    session.print(f"slurm {SLURM_RELEASE}")
+    return 0
+
+
+async def _reconfigure(session: Session, values: Values, operands: list[str]) -> int:
+    raise Failure("reconfigure is not supported: restart the daemons, which running jobs survive")
+
+
+async def _help(session: Session, values: Values, operands: list[str]) -> int:
+    OPTIONS.print_help(session, {"help": True}, _COMMAND_HELP)
+    return 0
+
+
+def _job_command(request: update.JobRequest, prefix: str = "") -> Callable[..., Awaitable[int]]:
+    return partial(update.control_jobs, request, prefix)
+
+
+_SUSPEND_ERROR = "slurm_suspend error:"
+_COMMANDS = {
+    "help": _Command("", "show this text", _help),
+    "hold": _Command(
+        "<IDS>", "keep pending jobs from starting", _job_command(calls.HoldJobs, _SUSPEND_ERROR)
+    ),
+    "ping": _Command("", "say whether the controller answers", _ping),
+    "reconfigure": _Command("", "not supported: restart the daemons", _reconfigure),
+    "release": _Command(
+        "<IDS>", "let held jobs start", _job_command(calls.Release, _SUSPEND_ERROR)
+    ),
+    "requeue": _Command("<IDS>", "put batch jobs back in the queue", _job_command(calls.Requeue)),
+    "requeuehold": _Command(
+        "<IDS>", "the same, and hold them", _job_command(partial(calls.Requeue, hold=True))
+    ),
+    "show": _Command("<ENTITY> [<ID>]", f"one of: {' '.join(show.ENTITIES)}", show.run),
+    "shutdown": _Command("[slurmctld]", "stop all daemons, or just the controller", _shutdown),
+    "uhold": _Command(
+        "<IDS>",
+        "hold jobs so that their owner can release them",
+        _job_command(partial(calls.HoldJobs, as_user=True), _SUSPEND_ERROR),
+    ),
+    "update": _Command(
+        "<KEY=VALUE>...", "change a JobId=, NodeName= or PartitionName=", update.run
+    ),
+    "version": _Command("", "show the version of Slurm that Spur answers to", _version),
+}
+_COMMAND_HELP = "\n\nValid <COMMAND> values are:\n" + "\n".join(
+    f"  {f'{name} {command.operands}':31} {command.help}" for name, command in _COMMANDS.items()
+)
+
+
+async def main(session: Session) -> int:
+    values, operands = OPTIONS.read(session)
+    if OPTIONS.print_help(session, values, _COMMAND_HELP):
+        return 0
+    if not operands:
+        raise Failure("give a command: see `scontrol help`")
+    name = complete(operands[0], _COMMANDS)
+    if not name:
+        raise Failure(f"invalid keyword: {operands[0][:64]!a}".replace("'", ""), verbatim=True)
+    if "json" in values and name != "show":
+        raise Failure(f"--json is not supported with {name}")
+    return await _COMMANDS[name].run(session, values, operands[1:])

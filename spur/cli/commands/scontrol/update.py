@@ -1,0 +1,163 @@
+"""scontrol update, and the commands that act on a list of jobs."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from spur.cli.commands.scontrol.keywords import complete
+from spur.cli.job_options import as_tres, parse_node_range
+from spur.cli.options import Values
+from spur.cli.session import Failure, Session
+from spur.cli.values import parse_job_ref, parse_moment
+from spur.conf import hostlist
+from spur.conf.model import PartitionState
+from spur.conf.schema import choice, words
+from spur.conf.units import MAX_COUNT, parse_count, parse_flag, parse_mib, parse_minutes
+from spur.host import calls
+from spur.host.calls import JobControl, JobRef
+from spur.host.errors import Refusal
+from spur.host.specs import Resources
+
+JobRequest = Callable[[tuple[JobRef, ...]], JobControl]
+Keys = Mapping[str, Callable[[str], dict[str, Any]]]
+"""For each key, what its value sets."""
+
+
+def _sets(field: str, parse: Callable[[str], Any] = str) -> Callable[[str], dict[str, Any]]:
+    return lambda text: {field: parse(text)}
+
+
+def _time_limit(text: str) -> dict[str, Any]:
+    if text[:1] in ("+", "-") and text != "-1":
+        return {"time_limit_change_min": int(f"{text[0]}1") * parse_minutes(text[1:])}
+    return {"time_limit_min": parse_minutes(text)}
+
+
+_positive = partial(parse_count, least=1)
+_JOB_KEYS: Keys = {
+    "Account": _sets("account"),
+    "Comment": _sets("comment"),
+    "CPUsPerTask": _sets("cpus_per_task", _positive),
+    "EligibleTime": _sets("begin_at", parse_moment),
+    "ExcNodeList": _sets("excluded_nodes"),
+    "Features": _sets("constraint"),
+    "Gres": _sets("tres_per_node", lambda text: as_tres(list(words(text)))),
+    "JobName": _sets("name"),
+    "MinMemoryCPU": lambda t: {"memory_per_cpu_mib": parse_mib(t), "memory_per_node_mib": None},
+    "MinMemoryNode": lambda t: {"memory_per_node_mib": parse_mib(t), "memory_per_cpu_mib": None},
+    "Name": _sets("name"),
+    "Nice": _sets("nice", partial(parse_count, least=-MAX_COUNT)),
+    "NumNodes": lambda text: dict(
+        zip(("min_nodes", "max_nodes"), parse_node_range(text), strict=True)
+    ),
+    "NumTasks": _sets("tasks", _positive),
+    "Partition": _sets("partition"),
+    "Priority": _sets("priority", _positive),
+    "ReqNodeList": _sets("required_nodes"),
+    "Requeue": _sets("requeue", parse_flag),
+    "StartTime": _sets("begin_at", parse_moment),
+    "TimeLimit": _time_limit,
+}
+_NODE_KEYS: Keys = {
+    "Comment": _sets("comment"),
+    "Reason": _sets("reason"),
+    "State": _sets("state", str.upper),
+}
+_PARTITION_KEYS: Keys = {
+    "State": _sets("state", lambda t: PartitionState(choice(*PartitionState)(t)))
+}
+
+
+async def run(session: Session, values: Values, operands: list[str]) -> int:
+    pairs = _pairs(operands)
+    for key, target in pairs.items():
+        rest = {other: value for other, value in pairs.items() if other != key}
+        if key.lower() in ("job", "jobid"):
+            request = partial(_job_update, _fields(rest, _JOB_KEYS))
+            return await control_jobs(request, "", session, values, [target])
+    for key, target in pairs.items():
+        rest = {other: value for other, value in pairs.items() if other != key}
+        if key.lower() in ("node", "nodename"):
+            return await _send(session, _node_update(target, _fields(rest, _NODE_KEYS)))
+        if key.lower() in ("partition", "partitionname"):
+            return await _send(
+                session, calls.UpdatePartition(target, **_fields(rest, _PARTITION_KEYS))
+            )
+    raise Failure("update needs JobId=, NodeName= or PartitionName=")
+
+
+async def control_jobs(
+    request: JobRequest, summary: str, session: Session, values: Values, operands: list[str]
+) -> int:
+    try:
+        texts = hostlist.expand(",".join(word.lower().removeprefix("jobid=") for word in operands))
+        refs = tuple(map(parse_job_ref, texts))
+    except ValueError:
+        refs = ()
+    if not refs:
+        raise Failure(f"Invalid job id specified: {' '.join(operands)[:200]!r}")
+    try:
+        verdicts = await session.call(request(refs), calls.Verdicts)
+    except Refusal as refusal:
+        raise session.fail("scontrol: error: ", refusal) from None
+    refusals = [(text, each) for text, each in zip(texts, verdicts.refusals, strict=True) if each]
+    for text, refused in refusals:
+        if refused.detail:
+            session.error(refused.detail)
+        session.complain(f"{refused.code.text} for job {text}")
+    if refusals and summary:
+        session.complain(summary + refusals[-1][1].code.text)
+    return 1 if refusals else 0
+
+
+def _pairs(operands: list[str]) -> dict[str, str]:
+    """`job 7` is taken for `job=7`, and `TimeLimit+=5` for `TimeLimit=+5`."""
+    pairs, rest = dict[str, str](), iter(operands)
+    for word in rest:
+        key, has_value, value = word.partition("=")
+        if key[-1:] in ("+", "-") and key[:-1].lower() == "timelimit":
+            key, value = key[:-1], key[-1] + value
+        if (given := value if has_value else None if pairs else next(rest, None)) is None:
+            raise Failure(f"Invalid input: {word[:64]}")
+        pairs[key] = given
+    return pairs
+
+
+def _fields(pairs: Mapping[str, str], keys: Keys) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for word, text in pairs.items():
+        if not (key := complete(word, keys)):
+            known = ", ".join(keys)
+            raise Failure(
+                f"Update of this parameter is not supported: {word[:64]} (known: {known})"
+            )
+        try:
+            fields |= keys[key](text)
+        except ValueError as error:
+            raise Failure(f"Invalid input: {key}={text[:64]}: {error}") from None
+    if not fields:
+        raise Failure("No changes specified")
+    return fields
+
+
+def _job_update(fields: dict[str, Any], jobs: tuple[JobRef, ...]) -> calls.UpdateJobs:
+    asked = {name: value for name, value in fields.items() if name in Resources.__struct_fields__}
+    others = {name: value for name, value in fields.items() if name not in asked}
+    return calls.UpdateJobs(
+        jobs, **others, resources=Resources(**asked), resource_fields=tuple(asked)
+    )
+
+
+def _node_update(names: str, fields: dict[str, Any]) -> calls.UpdateNodes:
+    if fields.get("state") in ("DOWN", "DRAIN") and not fields.get("reason"):
+        problem = "You must specify a reason when DOWNING or DRAINING a node. Request denied"
+        raise Failure(problem, verbatim=True)
+    return calls.UpdateNodes(names, **fields)
+
+
+async def _send(session: Session, request: calls.Request) -> int:
+    try:
+        await session.call(request, calls.Done)
+    except Refusal as refusal:
+        raise session.fail("slurm_update error: ", refusal) from None
+    return 0

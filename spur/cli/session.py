@@ -1,0 +1,113 @@
+"""One run of a command: who runs it, what it prints, and how it reaches user and controller."""
+
+import abc
+import os
+from functools import cached_property
+from typing import TypeVar
+
+from spur import frames
+from spur.conf.model import Config
+from spur.conf.text import printable
+from spur.host.calls import Answer, Refused, Request
+from spur.host.errors import ErrorCode, Refusal, Unreachable
+from spur.host.specs import User
+
+Expected = TypeVar("Expected", bound=Answer)
+
+
+class Failure(Exception):
+    """Ends the command. The message follows `COMMAND: error: `, unless it is `verbatim`."""
+
+    def __init__(self, message: str, code: int = 1, *, verbatim: bool = False) -> None:
+        super().__init__(message)
+        self.code, self.verbatim = code, verbatim
+
+
+class Session(abc.ABC):
+    def __init__(self, greeting: bytes, user: User) -> None:
+        name, folder, numbers, self.token, self.checkpoint, self.raw_environment, *arguments = (
+            frames.unpack(greeting)
+        )
+        self.name, self.user = name.decode(), user
+        self.arguments = [word.decode(errors="surrogateescape") for word in arguments]
+        self.folder = folder.decode(errors="surrogateescape")
+        self.umask, self.session_id, self.pid = map(int, numbers.split())
+        self._output: list[str] = []
+        self._errors: list[str] = []
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        items = self.raw_environment.decode(errors="surrogateescape").split("\0")
+        return {name: value for name, _, value in (item.partition("=") for item in items) if name}
+
+    def absolute(self, path: str) -> str:
+        if not self.folder and not os.path.isabs(path):
+            raise Failure("the current directory no longer exists")
+        return os.path.normpath(os.path.join(self.folder, path))
+
+    def print(self, text: str = "") -> None:
+        self._output.append(text + "\n")
+
+    def complain(self, line: str) -> None:
+        self._errors.append(printable(line) + "\n")
+
+    def error(self, message: str) -> None:
+        self.complain(f"{self.name}: error: {message}")
+
+    def warn(self, message: str) -> None:
+        self.complain(f"{self.name}: warning: {message}")
+
+    def take_printed(self) -> tuple[bytes, bytes]:
+        output, errors, self._output, self._errors = self._output, self._errors, [], []
+        return "".join(output).encode(errors="replace"), "".join(errors).encode(errors="replace")
+
+    async def call(
+        self, request: Request, expected: type[Expected], *, wait_s: float | None = None
+    ) -> Expected:
+        """Raises Refusal, also when the controller is out of reach.
+
+        With `wait_s` it waits that long, for the controller too, and then raises TimeoutError.
+        """
+        try:
+            answer = await self._exchange(request, wait_s)
+        except Unreachable as error:
+            raise NoAnswer(error) from error
+        except UnicodeEncodeError as error:
+            text = error.object[max(0, error.start - 40) : error.end + 40]
+            raise Failure(f"{text!a} is not valid UTF-8") from error
+        if isinstance(answer, Refused):
+            raise Refusal(answer.code, answer.detail)
+        assert isinstance(answer, expected)
+        return answer
+
+    def fail(self, prefix: str, refusal: Refusal, suffix: str = "") -> Failure:
+        """A refusal in Slurm's words, after a line of its own that names the cause."""
+        if refusal.detail:
+            self.error(refusal.detail)
+        return Failure(f"{prefix}{refusal.code.text}{suffix}", verbatim=True)
+
+    @property
+    @abc.abstractmethod
+    def config(self) -> Config:
+        """The cluster-wide settings. Nodes and partitions are the controller's to tell."""
+
+    @abc.abstractmethod
+    async def read_file(self, path: str | None, most: int) -> bytes:
+        """Read as the user, in their process; standard input if there is no path."""
+
+    @abc.abstractmethod
+    async def listen(self, flags: list[str]) -> tuple[int, bytes]:
+        """Turn the user's process into srun's relay. Returns its port and secret."""
+
+    @abc.abstractmethod
+    def save(self, checkpoint: bytes) -> None:
+        """Show what has been printed. If the command is run again, it starts with `checkpoint`."""
+
+    @abc.abstractmethod
+    async def _exchange(self, request: Request, wait_s: float | None) -> Answer: ...
+
+
+class NoAnswer(Refusal):
+    def __init__(self, cause: Unreachable) -> None:
+        super().__init__(ErrorCode.NO_CONTROLLER, str(cause))
+        self.may_have_happened = cause.was_sent

@@ -1,0 +1,147 @@
+"""What a Slurm command is in its user's process: it hands its arguments to the front, and obeys.
+
+Importing anything but built-in modules would cost more than the whole command. If the front dies,
+the command is run again by the next. It has the same token and the same files, so it takes effect
+once, and a checkpoint lets one that has got further pick up from there.
+"""
+
+import _socket
+import posix
+import sys
+
+from spur.cli import discovery
+from spur.frames import FrameReader, FromFront, ToFront, frame, pack, unpack
+
+_MAX_FRONTS = 20
+
+
+class Command:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.config = discovery.config_path()
+        self.front: _socket.socket | None = None
+        self.fronts_tried = 0
+        self.checkpoint = b""
+        self._token = posix.urandom(16)
+        self._files: dict[bytes, bytes] = {}
+        self._reader = FrameReader()
+
+    @property
+    def may_try_again(self) -> bool:
+        """False if the command itself seems to kill fronts. One at a checkpoint only waits."""
+        return self.fronts_tried < _MAX_FRONTS or bool(self.checkpoint)
+
+    def greeting(self) -> bytes:
+        try:
+            folder = posix.getcwdb()
+        except OSError:
+            folder = b""
+        # Python may have added LC_CTYPE to its own environment, and a job must not inherit that.
+        with open("/proc/self/environ", "rb", 0) as file:
+            environment = file.readall()
+        posix.umask(umask := posix.umask(0o077))
+        numbers = b"%d %d %d" % (umask, posix.getsid(0), posix.getpid())
+        encoding = sys.getfilesystemencoding()
+        arguments = [word.encode(encoding, "surrogateescape") for word in sys.argv[1:]]
+        name = self.name.encode()
+        return pack(name, folder, numbers, self._token, self.checkpoint, environment, *arguments)
+
+    def connect(self) -> bool:
+        self.front, self._reader = discovery.connect(self.config), FrameReader(1 << 32)
+        if self.front:
+            self.fronts_tried += 1
+            self.send(ToFront.RUN, self.greeting())
+        return self.front is not None
+
+    def send(self, kind: int, body: bytes) -> None:
+        try:
+            if self.front:
+                self.front.sendall(frame(kind, body))
+        except OSError:
+            pass  # Reading will tell.
+
+    def receive(self) -> list[tuple[int, list[bytes]]]:
+        """Clears `front` if it has gone."""
+        assert self.front
+        try:
+            data = self.front.recv(1 << 16)
+        except OSError:
+            data = b""
+        if not data:
+            self.front.close()
+            self.front = None
+        return [(kind, unpack(body)) for kind, body in self._reader.feed(data)]
+
+    def read_file(self, path: bytes, most: int) -> bytes:
+        """Standard input if there is no path. Raises OSError."""
+        if path not in self._files:
+            with open(path or 0, "rb", closefd=bool(path)) as file:
+                self._files[path] = file.read(most)
+        return self._files[path]
+
+    def take_checkpoint(self, output: bytes, errors: bytes, checkpoint: bytes) -> None:
+        show(output, errors)
+        self.checkpoint = checkpoint
+
+    def run(self) -> int:
+        while True:
+            if not self.front and not (self.may_try_again and self.connect()):
+                from spur.cli.local import run_without_front
+
+                if (code := run_without_front(self)) is not None:
+                    return code
+            for kind, fields in self.receive():
+                if (code := self._obey(kind, fields)) is not None:
+                    return code
+
+    def _obey(self, kind: int, fields: list[bytes]) -> int | None:
+        if kind == FromFront.EXIT:
+            show(fields[0], fields[1])
+            return int(fields[2])
+        if kind == FromFront.CHECKPOINT:
+            self.take_checkpoint(*fields)
+            return None
+        try:
+            if kind == FromFront.READ:
+                self.send(ToFront.ANSWER, self.read_file(fields[0], int(fields[1])))
+                return None
+            from spur.cli.srun_io import Relay
+
+            relay = Relay(self, *fields)
+        except OSError as error:
+            self.send(ToFront.FAILURE, b"%d" % (error.errno or 0))
+            return None
+        return relay.run()
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        try:
+            left = left[posix.write(descriptor, left) :]
+        except BlockingIOError:
+            import select
+
+            select.select([], [descriptor], [])
+
+
+def show(output: bytes, errors: bytes) -> None:
+    write_all(2, errors)
+    write_all(1, output)
+
+
+def main(name: str) -> None:
+    try:
+        # A socket must not take the place of a standard stream that the caller has closed.
+        while (spare := posix.open("/dev/null", posix.O_RDWR)) <= 2:
+            pass
+        posix.close(spare)
+        code = Command(name).run()
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        code = 141
+    except OSError as error:
+        sys.stderr.write(f"{name}: error: {error.strerror}\n")
+        code = 1
+    posix._exit(code)

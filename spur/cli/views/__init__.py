@@ -1,0 +1,1 @@
+"""How jobs, steps, nodes and partitions are shown."""

@@ -1,0 +1,113 @@
+"""What several views say about a job, each worked out in one place."""
+
+import os
+import time
+from functools import cache
+
+from spur.cli.session import Session
+from spur.cli.users import group_name
+from spur.conf import filenames
+from spur.conf.units import UNLIMITED, format_brief_duration, format_duration, format_mib
+from spur.host.records import BATCH_STEP, Job, Phase, Step
+from spur.host.sluid import format_sluid
+
+_MAX_TIME_FORMAT_LENGTH = 64
+
+
+class Viewer:
+    """The moment of a listing, and the wishes of whoever looks at it."""
+
+    def __init__(self, session: Session, now: float, *, convert_units: bool = True) -> None:
+        self.now = now
+        self.size = format_mib if convert_units else "{}M".format
+        self.group_name = cache(group_name)
+        wish = session.environment.get("SLURM_TIME_FORMAT", "")
+        is_usable = "%" in wish and wish.isascii() and len(wish) <= _MAX_TIME_FORMAT_LENGTH
+        self._time_format = wish if is_usable else "%Y-%m-%dT%H:%M:%S"
+
+    def moment(self, when: float | None, unknown: str = "Unknown") -> str:
+        return time.strftime(self._time_format, time.localtime(when))[:128] if when else unknown
+
+    def seconds_run(self, job: Job) -> int:
+        return max(0, int(job.ended_at or self.now) - int(job.started_at)) if job.started_at else 0
+
+    def tres(self, job: Job, *, allocated: bool) -> str:
+        demand = job.demand
+        if allocated:
+            cpus, memory_mib = cpu_count(job), sum(share.memory_mib for share in job.allocation)
+        else:
+            cpus = demand.least_tasks * demand.cpus_per_task
+            memory_mib = demand.memory_per_node_mib * demand.min_nodes
+            memory_mib += demand.memory_per_cpu_mib * cpus
+        memory = f"mem={self.size(memory_mib)}," if memory_mib else ""
+        nodes = node_count(job) if allocated else demand.min_nodes
+        return f"cpu={cpus},{memory}node={nodes},billing={cpus}"
+
+
+def limit(minutes: int, unlimited: str = "UNLIMITED", *, brief: bool = False) -> str:
+    if minutes == UNLIMITED:
+        return unlimited
+    return (format_brief_duration if brief else format_duration)(60 * minutes)
+
+
+def shown_id(job: Job) -> str:
+    return f"{job.leader_id}+{job.id - job.leader_id}" if job.group else str(job.id)
+
+
+def step_id(step: Step) -> str:
+    return f"{step.job_id}.{'batch' if step.id == BATCH_STEP else step.id}"
+
+
+def group_ids(job: Job) -> str:
+    return f"{job.group[0]}-{job.group[-1]}" if job.group else ""
+
+
+def node_count(job: Job) -> int:
+    return len(job.allocation) or job.demand.min_nodes
+
+
+def task_count(job: Job) -> int:
+    asked = job.spec.resources
+    return asked.tasks or node_count(job) * (asked.tasks_per_node or 1)
+
+
+def cpu_count(job: Job) -> int:
+    if job.allocation:
+        return sum([share.cpus for share in job.allocation])
+    return job.demand.least_tasks * job.demand.cpus_per_task
+
+
+def cpus_per_node(job: Job) -> int:
+    return job.demand.min_tasks_per_node * job.demand.cpus_per_task
+
+
+def priority(job: Job) -> int:
+    return 0 if job.hold else job.priority
+
+
+def start_time(job: Job, now: float) -> float:
+    is_deferred = job.phase is Phase.PENDING and job.eligible_at > now
+    return job.eligible_at if is_deferred else job.started_at or job.ended_at
+
+
+def end_time(job: Job) -> float:
+    return job.ended_at or job.deadline or 0
+
+
+def batch_host(job: Job) -> str:
+    return job.allocation[0].node if job.allocation else ""
+
+
+def exit_pair(status: int) -> str:
+    return f"{status >> 8}:{status & 127}"
+
+
+def stdio_path(job: Job, pattern: str) -> str:
+    if not pattern or not job.is_batch:
+        return ""
+    if pattern.lower() == "none":
+        return os.devnull
+    fields = filenames.job_fields(job.id, format_sluid(job.sluid), job.spec.name, job.user.name)
+    if job.allocation:
+        fields |= {"N": batch_host(job), "n": 0, "t": 0}
+    return os.path.join(job.spec.work_dir, filenames.expand(pattern, fields))

@@ -1,0 +1,197 @@
+"""The columns of squeue."""
+
+from collections.abc import Callable
+
+from spur.cli.views import facts
+from spur.cli.views.columns import Field, Fields
+from spur.cli.views.facts import Viewer
+from spur.cli.views.job_states import SHORT_NAMES
+from spur.conf.hostlist import natural_order
+from spur.conf.units import UNLIMITED, format_brief_duration
+from spur.host.records import Job, Outcome, Phase, Step
+from spur.host.sluid import format_sluid
+
+Moment = Callable[[Job], float]
+
+_NULL = "(null)"
+
+# What every job has, since Spur has no option that would set it otherwise.
+_UNSET = [
+    ("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
+    ("E", "Dependency", "DEPENDENCY", _NULL),
+    ("h", "OverSubscribe", "OVER_SUBSCRIBE", "NO"),
+    ("H", "Sockets", "SOCKETS_PER_NODE", "*"),
+    ("I", "Cores", "CORES_PER_SOCKET", "*"),
+    ("J", "Threads", "THREADS_PER_CORE", "*"),
+    ("K", "ArrayTaskID", "ARRAY_TASK_ID", "N/A"),
+    ("O", "Contiguous", "CONTIGUOUS", "0"),
+    ("v", "Reservation", "RESERVATION", _NULL),
+    ("W", "Licenses", "LICENSES", _NULL),
+    ("X", "CoreSpec", "CORE_SPEC", "N/A"),
+    ("Y", "SchedNodes", "SCHEDNODES", _NULL),
+    ("z", "SCT", "S:C:T", "*:*:*"),
+]
+
+
+def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
+    def moment(letter: str, name: str, header: str, when: Moment) -> Field[Job]:
+        return Field(
+            letter, name, header, lambda j: viewer.moment(when(j), "N/A"), lambda j: when(j) or 1e18
+        )
+
+    def seconds_left(job: Job) -> int:
+        return max(0, 60 * job.time_limit_min - viewer.seconds_run(job))
+
+    def time_left(job: Job) -> str:
+        return (
+            "UNLIMITED"
+            if job.time_limit_min == UNLIMITED
+            else format_brief_duration(seconds_left(job))
+        )
+
+    def memory_mib(job: Job) -> int:
+        return job.demand.memory_per_node_mib or job.demand.memory_per_cpu_mib
+
+    fields: list[Field[Job]] = [
+        Field("a", "Account", "ACCOUNT", lambda j: j.spec.account or _NULL),
+        Field("A", "JobID", "JOBID", lambda j: j.id),
+        Field(
+            "b",
+            "tres-per-node Gres",
+            "TRES_PER_NODE",
+            lambda j: j.spec.resources.tres_per_node or "N/A",
+        ),
+        Field("B", "BatchHost", "EXEC_HOST", lambda j: facts.batch_host(j) or "n/a"),
+        Field("c", "MinCpus", "MIN_CPUS", facts.cpus_per_node),
+        Field("C", "NumCPUs", "CPUS", facts.cpu_count),
+        Field("D", "NumNodes", "NODES", facts.node_count),
+        moment("e", "EndTime", "END_TIME", facts.end_time),
+        Field("f", "Feature", "FEATURES", lambda j: j.spec.resources.constraint or _NULL),
+        Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda j: j.id),
+        Field("g", "GroupName", "GROUP", lambda j: viewer.group_name(j.user.gid)),
+        Field("G", "GroupID", "GROUP", lambda j: j.user.gid),
+        Field("i", "JobArrayID", "JOBID", facts.shown_id, lambda j: j.id),
+        Field("j", "Name", "NAME", lambda j: j.spec.name),
+        Field("k", "Comment", "COMMENT", lambda j: j.spec.comment or _NULL),
+        Field(
+            "l",
+            "TimeLimit",
+            "TIME_LIMIT",
+            lambda j: facts.limit(j.time_limit_min, brief=True),
+            lambda j: j.time_limit_min,
+        ),
+        Field("L", "TimeLeft", "TIME_LEFT", time_left, seconds_left),
+        Field("m", "MinMemory", "MIN_MEMORY", lambda j: viewer.size(memory_mib(j)), memory_mib),
+        Field(
+            "M",
+            "TimeUsed",
+            "TIME",
+            lambda j: format_brief_duration(viewer.seconds_run(j)),
+            viewer.seconds_run,
+        ),
+        Field("n", "ReqNodes", "REQ_NODES", lambda j: j.spec.resources.required_nodes),
+        Field(
+            "N", "NodeList", "NODELIST", lambda j: j.node_list, lambda j: natural_order(j.node_list)
+        ),
+        Field("o", "Command", "COMMAND", lambda j: j.spec.command or _NULL),
+        Field(
+            "p", "Priority", "PRIORITY", lambda j: f"{facts.priority(j) / UNLIMITED:.14f}", _rank
+        ),
+        Field("P", "Partition", "PARTITION", lambda j: j.partition),
+        Field("q", "QOS", "QOS", lambda j: j.spec.qos or _NULL),
+        Field("Q", "PriorityLong", "PRIORITY", facts.priority, _rank),
+        Field("r", "Reason", "REASON", lambda j: j.reason),
+        Field("R", "ReasonList", "NODELIST(REASON)", _nodes_or_reason),
+        Field("s", "SLUID", "SLUID", lambda j: format_sluid(j.sluid)),
+        moment("S", "StartTime", "START_TIME", lambda j: facts.start_time(j, viewer.now)),
+        Field("t", "StateCompact", "ST", lambda j: SHORT_NAMES[j.state]),
+        Field("T", "State", "STATE", lambda j: j.state),
+        Field("u", "UserName", "USER", lambda j: j.user.name),
+        Field("U", "UserID", "UID", lambda j: j.user.uid),
+        moment("V", "SubmitTime", "SUBMIT_TIME", lambda j: j.submitted_at),
+        Field("w", "WCKey", "WCKEY", lambda j: j.spec.wckey or _NULL),
+        Field("x", "ExcNodes", "EXC_NODES", lambda j: j.spec.resources.excluded_nodes),
+        Field("y", "Nice", "NICE", lambda j: j.spec.nice),
+        Field("Z", "WorkDir", "WORK_DIR", lambda j: j.spec.work_dir),
+        Field("", "AllocNodes", "ALLOC_NODES", lambda j: j.spec.submit_host),
+        Field("", "BatchFlag", "BATCH_FLAG", lambda j: int(j.is_batch)),
+        Field("", "Cluster", "CLUSTER", lambda _: cluster),
+        Field("", "cpus-per-task", "CPUS_PER_TASK", lambda j: j.demand.cpus_per_task),
+        Field("", "DerivedEC", "DERIVED_EC", lambda j: j.steps_status),
+        moment("", "EligibleTime", "ELIGIBLE_TIME", lambda j: j.eligible_at),
+        Field("", "exit_code", "EXIT_CODE", lambda j: j.status),
+        Field(
+            "",
+            "HetJobID",
+            "HET_JOB_ID",
+            lambda j: j.leader_id if j.group else "N/A",
+            lambda j: j.leader_id,
+        ),
+        Field("", "HetJobIDSet", "HET_JOB_ID_SET", lambda j: facts.group_ids(j) or "N/A"),
+        Field(
+            "",
+            "HetJobOffset",
+            "HET_JOB_OFFSET",
+            lambda j: j.id - j.leader_id if j.group else "N/A",
+            lambda j: j.id - j.leader_id,
+        ),
+        Field("", "Network", "NETWORK", lambda j: j.spec.network or _NULL),
+        Field("", "NumTasks", "TASKS", facts.task_count),
+        Field("", "Requeue", "REQUEUE", lambda j: int(j.requeueable)),
+        Field("", "RestartCnt", "RESTART_COUNT", lambda j: j.restarts),
+        Field("", "StdErr", "STDERR", lambda j: j.spec.script.stderr),
+        Field("", "StdIn", "STDIN", lambda j: j.spec.script.stdin if j.is_batch else ""),
+        Field("", "StdOut", "STDOUT", lambda j: j.spec.script.stdout if j.is_batch else ""),
+        Field(
+            "",
+            "tres-alloc tres",
+            "TRES_ALLOC",
+            lambda j: viewer.tres(j, allocated=bool(j.allocation)),
+        ),
+        Field("", "tres-per-job", "TRES_PER_JOB", lambda j: j.spec.resources.tres_per_job or "N/A"),
+    ]
+    return Fields("job", [*fields, *(_constant(*each) for each in _UNSET)])
+
+
+def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
+    def seconds_run(step: Step) -> int:
+        return max(0, int(viewer.now) - int(step.started_at))
+
+    fields: list[Field[Step]] = [
+        Field("A", "NumTasks", "TASKS", lambda s: sum(s.task_counts)),
+        Field(
+            "b", "tres-per-node", "TRES_PER_NODE", lambda s: s.spec.resources.tres_per_node or "N/A"
+        ),
+        Field("i", "StepID", "STEPID", facts.step_id, lambda s: (s.job_id, s.id % 2**32)),
+        Field("j", "StepName Name", "NAME", lambda s: s.spec.name),
+        Field(
+            "l",
+            "TimeLimit",
+            "TIME_LIMIT",
+            lambda s: facts.limit(s.spec.time_limit_min or UNLIMITED, brief=True),
+        ),
+        Field(
+            "M", "TimeUsed", "TIME", lambda s: format_brief_duration(seconds_run(s)), seconds_run
+        ),
+        Field("N", "Nodes NodeList", "NODELIST", lambda s: s.node_list),
+        Field("P", "Partition", "PARTITION", lambda s: jobs[s.job_id].partition),
+        Field("S", "StartTime", "START_TIME", lambda s: viewer.moment(s.started_at)),
+        Field("u", "UserName", "USER", lambda s: jobs[s.job_id].user.name),
+        Field("U", "UserID", "UID", lambda s: jobs[s.job_id].user.uid),
+        Field("", "JobID", "JOBID", lambda s: s.job_id),
+        Field("", "NumCPUs", "CPUS", lambda s: s.cpus),
+    ]
+    return Fields("job step", fields)
+
+
+def _constant(letter: str, name: str, header: str, value: str) -> Field[Job]:
+    return Field(letter, name, header, lambda _: value)
+
+
+def _rank(job: Job) -> tuple[bool, int]:
+    return not job.hold, job.priority - job.spec.nice
+
+
+def _nodes_or_reason(job: Job) -> str:
+    has_failed = job.phase is Phase.FINISHED and job.outcome in (Outcome.FAILED, Outcome.TIMEOUT)
+    return f"({job.reason})" if job.phase is Phase.PENDING or has_failed else job.node_list

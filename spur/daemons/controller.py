@@ -1,0 +1,142 @@
+"""spurctld, also installed as slurmctld."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+import ssl
+from pathlib import Path
+
+import msgspec
+import trio
+import uvloop
+
+from spur.conf.model import Config
+from spur.daemons import common
+from spur.daemons.common import Daemon, find_user
+from spur.daemons.guest import run_trio
+from spur.daemons.keeper import Keeper
+from spur.host.actions import ActionRules, Ending, action_rules
+from spur.host.core.world import Setup
+from spur.host.errors import CannotRun, PluginFault
+from spur.host.hooks import Hooks
+from spur.host.plugins import load_plugins, picked_plugins
+from spur.host.shell.controller import Controller
+from spur.host.shell.hook_process import HookSetup, Invocation
+from spur.host.shell.hook_runner import HookRunner
+from spur.host.shell.saved_state import SavedState
+from spur.rpc.identity import read_key, tls_context
+from spur.rpc.server import Server, listen
+
+_log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    parser = common.option_parser("Spur's controller.")
+    parser.add_argument("-c", dest="discard", action="store_true", help="set the saved state aside")
+    parser.add_argument("-i", dest="ignore", action="store_true", help="the same, if it is damaged")
+    common.run(parser.parse_args(), _serve)
+
+
+def _serve(daemon: Daemon) -> None:
+    config = daemon.reading.config
+    daemon.open_log(config.controller_log_file, config.controller_log_level)
+    user = find_user(config.slurm_user, "SlurmUser")
+    if os.geteuid() == 0 != user.pw_uid:
+        _prepare_for(config, user.pw_uid, user.pw_gid)
+    daemon.become(user, "SlurmUser", config.controller_pid_file)
+    try:
+        plugins = load_plugins(config, picked_plugins(config))
+        daemon.report_findings([key for plugin in plugins.values() for key in plugin.config_keys])
+        hooks = Hooks(plugins)
+        if problems := hooks.check_config():
+            raise _plugin_unusable(problems[0].partition(": ")[0], problems)
+        tls = tls_context(read_key(config), server=True)
+        saved = SavedState(Path(config.state_dir), hooks)
+        with contextlib.closing(saved), listen(config) as listener:
+            uvloop.run(_run(daemon, hooks, saved, listener, tls))
+    except PluginFault as fault:
+        raise CannotRun(str(fault)) from fault
+    _log.info("stopped")
+
+
+def _prepare_for(config: Config, uid: int, gid: int) -> None:
+    """Make what SlurmUser may not be allowed to."""
+    with contextlib.suppress(OSError):
+        Path(config.state_dir).mkdir(mode=0o700, parents=True)
+        os.chown(config.state_dir, uid, gid)
+    with contextlib.suppress(OSError):
+        Path(config.controller_pid_file).touch()
+
+
+async def _run(
+    daemon: Daemon, hooks: Hooks, saved: SavedState, listener: socket.socket, tls: ssl.SSLContext
+) -> None:
+    config, loop = daemon.reading.config, asyncio.get_running_loop()
+    keeper = loop.create_task(Keeper(config).run())
+    servers: list[Server] = []
+    running = trio.CancelScope()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, running.cancel)
+    loop.add_signal_handler(signal.SIGHUP, _log.warning, "to apply slurm.conf, restart the daemons")
+
+    async def lead() -> None:
+        with running, contextlib.closing(_hook_runner(config, hooks)) as runner:
+            setup = await _setup(config, hooks, runner)
+            rows = saved.load(discard=daemon.options.discard, ignore_damage=daemon.options.ignore)
+            setup = setup._replace(first_job_id=max(config.first_job_id, saved.next_job_id))
+            controller = Controller(setup, saved, rows, runner)
+            _log.info("serving cluster %s with %d jobs", config.cluster_name, len(rows.jobs))
+            del rows
+            gc.freeze()
+            servers.append(Server(config, controller.post, listener, tls))
+            daemon.announce(config.controller_pid_file)
+            await controller.run()
+
+    await run_trio(lead)
+    for server in servers:
+        await server.flush()
+    keeper.cancel()
+
+
+def _hook_runner(config: Config, hooks: Hooks) -> HookRunner:
+    names = (
+        hook for r in action_rules(config) for hook in (r.start_hook, r.undo_hook, r.hold_hook)
+    )
+    plugins = tuple(dict.fromkeys(plugin for hook in names for plugin in hooks.implementers(hook)))
+    return HookRunner(HookSetup(config, plugins, logging.root.level))
+
+
+async def _setup(config: Config, hooks: Hooks, runner: HookRunner) -> Setup:
+    rules = action_rules(config)
+    node_uid = find_user(config.node_user, "SlurmdUser").pw_uid
+    return Setup(
+        config,
+        hooks,
+        actions={each.name: each for each in rules},
+        holding_actions=frozenset(
+            [each.name for each in rules if await _holds(each, hooks, runner)]
+        ),
+        operators=frozenset({0, os.geteuid()}),
+        sole_user=node_uid or None,
+    )
+
+
+async def _holds(rules: ActionRules, hooks: Hooks, runner: HookRunner) -> bool:
+    answers = []
+    for plugin in hooks.implementers(rules.hold_hook):
+        result = await runner.run(Invocation(plugin, rules.hold_hook), rules.timeout_s)
+        if result.ending is not Ending.SUCCEEDED:
+            why = result.message or f"it did not load within {rules.timeout_s} s"
+            raise _plugin_unusable(plugin, [f"{plugin}: {why}"])
+        answers.append(result.value and msgspec.msgpack.decode(result.value))
+    return any(answers)
+
+
+def _plugin_unusable(plugin: str, problems: list[str]) -> CannotRun:
+    for problem in problems:
+        _log.error("%s", problem)
+    return CannotRun(f"Can't find plugin for {plugin}")

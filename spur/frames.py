@@ -1,0 +1,78 @@
+"""Frames on the plain sockets: command to front, and srun to supervisor.
+
+A frame is a kind byte, a four-byte length and a body. Commands load this before anything else, so
+it imports nothing.
+"""
+
+HEADER_BYTES = 5
+MAX_BODY_BYTES = 24 << 20
+
+
+def frame(kind: int, body: bytes = b"") -> bytes:
+    return (kind << 32 | len(body)).to_bytes(HEADER_BYTES) + body
+
+
+def pack(*fields: bytes) -> bytes:
+    return b"".join([frame(0, field) for field in fields])
+
+
+def unpack(body: bytes) -> list[bytes]:
+    return [field for _, field in FrameReader(len(body)).feed(body)]
+
+
+class FrameReader:
+    def __init__(self, max_body_bytes: int = MAX_BODY_BYTES) -> None:
+        self.max_body_bytes = max_body_bytes
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[tuple[int, bytes]]:
+        """The frames now whole. Raises ValueError at the start of one that is too long."""
+        buffer, frames, start = self._buffer, [], 0
+        buffer += data
+        while len(buffer) - start >= HEADER_BYTES:
+            body = start + HEADER_BYTES
+            length = int.from_bytes(buffer[start + 1 : body])
+            if length > self.max_body_bytes:
+                raise ValueError(f"a message may be at most {self.max_body_bytes:,} bytes long")
+            if body + length > len(buffer):
+                break
+            frames.append((buffer[start], bytes(buffer[body : body + length])))
+            start = body + length
+        del buffer[:start]
+        return frames
+
+
+class ToFront:
+    RUN = 1
+    """Command, working directory, umask and session, token, checkpoint, environment, arguments."""
+    ANSWER = 2
+    FAILURE = 3
+    """The errno of what the front asked for."""
+
+
+class FromFront:
+    EXIT = 1
+    """Output, errors, exit code."""
+    CHECKPOINT = 2
+    """Output, errors, and what to tell the next front if this one dies."""
+    READ = 3
+    """A path, or none for standard input, and the most bytes to read."""
+    LISTEN = 4
+    """An address, a port range and srun's flags. The answer is a port and a secret."""
+
+
+class ToSrun:
+    HELLO = 1
+    """Half the secret, `NODE ITS_TASKS ALL_TASKS`, and the files for output and errors."""
+    OUTPUT = 2
+    ERRORS = 3
+    TASK_ENDED = 4
+    """Rank and wait status."""
+    INPUT_TAKEN = 5
+
+
+class FromSrun:
+    WELCOME = 1
+    INPUT = 2
+    """Empty at the end. The next comes only after INPUT_TAKEN."""
+    SIGNAL = 3

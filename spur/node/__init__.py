@@ -1,0 +1,1 @@
+"""spurd, and the supervisor that each step has on each of its nodes."""

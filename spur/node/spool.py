@@ -1,0 +1,74 @@
+"""The node's memory of its steps, which lets spurd restart under them.
+
+For each step, until the controller has its end on record:
+
+    KEY.ctl     a FIFO that carries orders. It has a reader for as long as the supervisor lives
+    KEY.exit    made before the first task starts, and filled in after the last process has gone
+    KEY.script  the batch script
+
+None of it needs to survive a reboot, which the controller sees as a new incarnation.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+from pathlib import Path
+
+import msgspec
+
+from spur.host.node_messages import StepEnded
+
+Key = tuple[int, int]
+
+_FIFO_NAME = re.compile(r"([0-9a-f]+)\.(-?[0-9]+)\.ctl")
+_EXIT_BYTES = 2048
+_SIGKILL_STATUS = 9
+
+
+class Spool:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def path(self, key: Key, kind: str) -> str:
+        return f"{self.folder}/{key[0]:x}.{key[1]}.{kind}"
+
+    def keys(self) -> list[Key]:
+        matches = filter(None, map(_FIFO_NAME.fullmatch, sorted(os.listdir(self.folder))))
+        return [(int(match[1], 16), int(match[2])) for match in matches]
+
+    def incarnation(self) -> str:
+        path = Path(self.folder, "id")
+        if not path.exists() or not path.read_text():
+            path.write_text(secrets.token_hex(8))
+        return f"{path.read_text()}:{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
+
+    def mark_started(self, key: Key) -> int:
+        """The exit file, with its room taken now so that a full disk cannot lose the status."""
+        descriptor = os.open(self.path(key, "exit"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            os.write(descriptor, b" " * _EXIT_BYTES)
+        except OSError:
+            os.unlink(self.path(key, "exit"))
+            raise
+        return descriptor
+
+    @staticmethod
+    def record_end(exit_file: int, ended: StepEnded) -> None:
+        os.pwrite(exit_file, msgspec.json.encode(ended), 0)
+
+    def read_end(self, key: Key) -> StepEnded | None:
+        """For a step whose supervisor is gone. None if it never started."""
+        try:
+            with open(self.path(key, "exit"), "rb") as file:
+                return msgspec.json.decode(file.read(), type=StepEnded)
+        except FileNotFoundError:
+            return None
+        except (OSError, msgspec.DecodeError):
+            return StepEnded(*key, _SIGKILL_STATUS, "its supervisor was killed")
+
+    def remove(self, key: Key) -> None:
+        # The FIFO goes last: it is how a step is found.
+        for kind in ("script", "exit", "ctl"):
+            with contextlib.suppress(OSError):
+                os.unlink(self.path(key, kind))

@@ -1,0 +1,36 @@
+"""The zygote of step supervisors. It outlives spurd for as long as any of them runs."""
+
+import signal
+
+import msgspec
+
+from spur.host.node_messages import Launch
+from spur.node.supervisor import supervise
+from spur.node.tasks import NodeFacts
+from spur.process import family
+from spur.process.zygote import Zygote, read_whole
+
+
+class StepZygote(Zygote):
+    def __init__(self) -> None:
+        super().__init__()
+        self._facts = msgspec.msgpack.decode(self.read_setup(), type=NodeFacts)
+        self._decode = msgspec.msgpack.Decoder(Launch).decode
+        family.adopt_orphans()
+        # Tasks must not inherit what nohup or a shell's `&` made spurd ignore.
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+
+    def run_child(self, task: int, leash: int) -> None:
+        supervise(self._facts, self._decode(read_whole(task)), orders=leash)
+
+    def clear_up(self, pid: int, exit_code: int) -> None:
+        """A supervisor that was killed has left its tasks here. None may outlive the step."""
+        killed: set[int] = set()
+        while exit_code and (orphans := set(family.descendants(spare=self.leashes)) - killed):
+            family.send_signal(orphans, signal.SIGKILL)
+            killed |= orphans
+
+
+if __name__ == "__main__":
+    StepZygote().serve()

@@ -1,0 +1,98 @@
+"""spurd's hold on the supervisors, whether it started them or found them running."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import select
+from collections.abc import Callable
+
+import msgspec
+
+from spur import frames
+from spur.host.node_messages import Launch, SignalStep, StepEnded, Terminate
+from spur.node import spurstepd
+from spur.node.spool import Key, Spool
+from spur.node.tasks import NodeFacts
+from spur.process.zygote import ZygoteHandle, memory_file
+
+_ZYGOTE_PATIENCE_MS = 10_000
+_log = logging.getLogger(__name__)
+
+
+class Supervisors:
+    def __init__(self, facts: NodeFacts, on_end: Callable[[StepEnded], None]) -> None:
+        self._spool, self._on_end = Spool(facts.spool_dir), on_end
+        self._zygote = ZygoteHandle(spurstepd.__name__, msgspec.msgpack.encode(facts))
+        self._zygote.start()
+        self.running: dict[Key, int] = {}
+        """The writing end of each one's FIFO."""
+        self.ended: dict[Key, StepEnded] = {}
+        self._keys: dict[int, Key] = {}
+        # A FIFO's writer hears of the reader's death as an error, which event loops do not pass on.
+        self._deaths = select.epoll()
+        asyncio.get_running_loop().add_reader(self._deaths, self._collect)
+        for key in self._spool.keys():  # noqa: SIM118
+            self._adopt(key)
+
+    def launch(self, launch: Launch) -> None:
+        key = launch.sluid, launch.step_id
+        if key in self.running or key in self.ended:
+            return
+        try:
+            self._fork(key, launch)
+        except OSError as error:
+            if key not in self.running:  # Otherwise its FIFO has lost its reader, and will say so.
+                self._end(StepEnded(*key, 1 << 8, f"cannot start a step: {error}", True))
+
+    def forward(self, order: SignalStep | Terminate) -> None:
+        if (fifo := self.running.get((order.sluid, order.step_id))) is not None:
+            with contextlib.suppress(BrokenPipeError, BlockingIOError):
+                os.write(fifo, frames.frame(0, msgspec.msgpack.encode(order)))
+
+    def forget(self, key: Key) -> None:
+        if self.ended.pop(key, None):
+            self._spool.remove(key)
+
+    def _fork(self, key: Key, launch: Launch) -> None:
+        os.mkfifo(path := self._spool.path(key, "ctl"), 0o600)
+        # Opened for writing too, so that the supervisor sees no end of file when spurd dies.
+        with (
+            open(path, "r+b", 0) as leash,
+            open(memory_file(msgspec.msgpack.encode(launch))) as task,
+        ):
+            self._watch(key)
+            room = select.poll()
+            room.register(self._zygote.start(), select.POLLOUT)
+            room.poll(_ZYGOTE_PATIENCE_MS)
+            self._zygote.fork(task.fileno(), leash.fileno())
+
+    def _watch(self, key: Key) -> None:
+        self.running[key] = fifo = os.open(
+            self._spool.path(key, "ctl"), os.O_WRONLY | os.O_NONBLOCK
+        )
+        self._keys[fifo] = key
+        self._deaths.register(fifo, select.EPOLLERR)
+
+    def _adopt(self, key: Key) -> None:
+        try:
+            self._watch(key)
+        except OSError:
+            if ended := self._spool.read_end(key):
+                self.ended[key] = ended
+            else:
+                self._spool.remove(key)  # The controller will send it again.
+
+    def _collect(self) -> None:
+        for fifo, _ in self._deaths.poll(0):
+            self._deaths.unregister(fifo)
+            os.close(fifo)
+            del self.running[key := self._keys.pop(fifo)]
+            problem = f"cannot start a step supervisor, or write to {self._spool.folder}"
+            self._end(self._spool.read_end(key) or StepEnded(*key, 1 << 8, problem, True))
+
+    def _end(self, ended: StepEnded) -> None:
+        if ended.problem:
+            _log.error("step %x.%d: %s", ended.sluid, ended.step_id, ended.problem)
+        self.ended[ended.sluid, ended.step_id] = ended
+        self._on_end(ended)

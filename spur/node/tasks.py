@@ -1,0 +1,165 @@
+"""Starting a step's tasks as their owner, with their files and environment."""
+
+import contextlib
+import os
+import stat
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+
+from spur.conf import filenames
+from spur.conf.model import Value
+from spur.host.node_messages import Launch
+from spur.host.sluid import format_sluid
+
+_FALLBACK_DIR = "/tmp"
+
+
+class NodeFacts(Value, frozen=True):
+    name: str
+    spool_dir: str
+    config_path: str
+    file_limit: int
+    """The soft limit that spurd was started with, before it raised its own."""
+
+
+class CannotStart(Exception):
+    """The message becomes the job's reason."""
+
+
+def log_line(text: str) -> bytes:
+    """An error as it appears in a job's output."""
+    now = time.time()
+    return f"[{timestamp(now)}.{int(now % 1 * 1000):03}] error: {text}\n".encode(errors="replace")
+
+
+def timestamp(when: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(when))
+
+
+class Launcher:
+    def __init__(self, facts: NodeFacts, launch: Launch) -> None:
+        self._facts, self._launch, self._user = facts, launch, launch.user
+        self._groups: list[int] | None = None
+        """The owner's groups, if they are someone other than this process."""
+        if self._user.uid != os.geteuid() or (os.geteuid() == 0 and self._user.gid != os.getegid()):
+            if os.geteuid() != 0:
+                raise CannotStart(f"spurd is not root, and cannot run jobs as {self._user.name}")
+            self._groups = os.getgrouplist(self._user.name, self._user.gid)
+        self._work_dir = "/"
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    @contextlib.contextmanager
+    def as_owner(self) -> Iterator[None]:
+        """The real uid stays root, so the owner still cannot signal or trace this process."""
+        if self._groups is None:
+            yield
+            return
+        gid = os.getegid()
+        os.setgroups(self._groups)
+        os.setegid(self._user.gid)
+        os.seteuid(self._user.uid)
+        try:
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(gid)
+
+    def enter(self, work_dir: str, umask: int) -> bytes:
+        """Returns a complaint for the job's output if it has to run elsewhere."""
+        self._work_dir = work_dir
+        os.umask(umask)
+        with self.as_owner():
+            try:
+                os.chdir(work_dir)
+            except OSError as error:
+                os.chdir(_FALLBACK_DIR)
+                why = f"{error.strerror}: going to {_FALLBACK_DIR} instead"
+                return log_line(f"couldn't chdir to `{work_dir}': {why}")
+        return b""
+
+    def file_name(self, pattern: str, rank: int | None) -> str:
+        """With no rank, the patterns that differ from node to node stay as they are."""
+        launch = self._launch
+        sluid = format_sluid(launch.sluid)
+        fields = filenames.job_fields(launch.job_id, sluid, launch.job_name, self._user.name)
+        if not launch.script:
+            fields |= {"s": launch.step_id, "J": f"{launch.job_id}.{launch.step_id}"}
+        if rank is not None:
+            fields |= {"t": rank, "n": launch.node_index, "N": self._facts.name}
+        return filenames.expand(pattern, fields)
+
+    def open_input(self, pattern: str, rank: int) -> int:
+        return self._open(self.file_name(pattern, rank), os.O_RDONLY)
+
+    def open_output(self, pattern: str, rank: int, *, append: bool) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+        return self._open(self.file_name(pattern, rank), flags)
+
+    def save_script(self, path: str) -> None:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
+            os.fchmod(file.fileno(), 0o500)
+            if self._groups is not None:
+                os.fchown(file.fileno(), self._user.uid, self._user.gid)
+            file.write(self._launch.program)
+
+    def start(self, argv: Sequence[bytes], rank: int, stdio: Sequence[int]) -> int:
+        """The task's pid. Raises OSError."""
+        is_other = self._groups is not None
+        process = subprocess.Popen(
+            argv,
+            env=self._environment(rank),
+            stdin=stdio[0],
+            stdout=stdio[1],
+            stderr=stdio[2],
+            start_new_session=True,
+            user=self._user.uid if is_other else None,
+            group=self._user.gid if is_other else None,
+            extra_groups=self._groups,
+        )
+        # The supervisor reaps. Popen would do so too if it were collected, or saw it unreaped.
+        self._processes.append(process)
+        return process.pid
+
+    def _open(self, name: str, flags: int) -> int:
+        path = os.devnull if name.lower() == "none" else os.path.join(self._work_dir, name)
+        with self.as_owner():
+            try:
+                if flags & os.O_CREAT and not os.path.isdir(folder := os.path.dirname(path)):
+                    os.makedirs(folder, exist_ok=True)
+                # A FIFO with nobody at its other end must not hang the supervisor.
+                descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+            except OSError as error:
+                raise CannotStart(f"cannot open {path[-300:]}: {error.strerror}") from error
+        os.set_blocking(descriptor, True)
+        return descriptor
+
+    def _environment(self, rank: int) -> dict[bytes, bytes]:
+        launch, facts = self._launch, self._facts
+        pairs = (item.partition(b"=") for item in launch.environment.split(b"\0"))
+        environment = {name: value for name, _, value in pairs if name}
+        environment.setdefault(b"TMPDIR", b"/tmp")
+        own = {
+            "PWD": self._work_dir if os.path.isdir(self._work_dir) else _FALLBACK_DIR,
+            "SLURMD_NODENAME": facts.name,
+            "SLURM_CONF": facts.config_path,
+            "SLURM_GTIDS": ",".join(map(str, launch.ranks)),
+            "SLURM_LOCALID": str(launch.ranks.index(rank)),
+            "SLURM_NODEID": str(launch.node_index),
+            "SLURM_PROCID": str(rank),
+            "SLURM_TOPOLOGY_ADDR": facts.name,
+            "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
+        }
+        for name, value in (launch.variables | own).items():
+            if value is None:
+                environment.pop(name.encode(), None)
+            else:
+                environment[name.encode()] = value.encode()
+        return environment
+
+
+def write_if_regular(descriptor: int, data: bytes) -> None:
+    """A pipe or terminal could block, and the supervisor must not."""
+    with contextlib.suppress(OSError):
+        if data and stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.write(descriptor, data)

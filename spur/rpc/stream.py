@@ -1,0 +1,77 @@
+"""One end of a long-lived stream of batches."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+
+from spur.rpc.generated.spur.v1 import Batch
+
+PROTOCOL_VERSION = 1
+HELLO, CALLS, NODE = (f"/spur.v1.Controller/{name}" for name in ("Hello", "Calls", "Node"))
+
+_FULL_BATCH_BYTES = 256 << 10
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class GrpcStream(Protocol):
+    async def send_message(self, message: Batch) -> None: ...
+
+    async def recv_message(self) -> Batch | None: ...
+
+
+class BatchStream:
+    """Messages go in order, with whatever else has queued meanwhile. No timer holds one back."""
+
+    def __init__(self, stream: GrpcStream) -> None:
+        self._stream = stream
+        self._outbox: deque[object] = deque()
+        self._has_work = asyncio.Event()
+        self._is_closing = False
+
+    def send(self, message: object) -> None:
+        if not self._is_closing:
+            self._outbox.append(message)
+            self._has_work.set()
+
+    def close(self) -> None:
+        """End `run` once what is queued has been sent."""
+        self._is_closing = True
+        self._has_work.set()
+
+    async def run(
+        self, decoder: msgspec.msgpack.Decoder[Any], deliver: Callable[[Any], None]
+    ) -> None:
+        """Until either end closes. Raises what the connection raises."""
+        tasks = [asyncio.create_task(job) for job in (self._write(), self._read(decoder, deliver))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            self._is_closing = True
+            for task in tasks:
+                task.cancel()
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+    async def _read(
+        self, decoder: msgspec.msgpack.Decoder[Any], deliver: Callable[[Any], None]
+    ) -> None:
+        while (batch := await self._stream.recv_message()) is not None:
+            for message in decoder.decode(batch.items):
+                deliver(message)
+
+    async def _write(self) -> None:
+        while self._outbox or not self._is_closing:
+            if not self._outbox:
+                self._has_work.clear()
+                await self._has_work.wait()
+                continue
+            items, size = [], 0
+            while self._outbox and size < _FULL_BATCH_BYTES:
+                items.append(item := msgspec.Raw(_encode(self._outbox.popleft())))
+                size += len(item)
+            await self._stream.send_message(Batch(items=_encode(items)))
+            if self._outbox:
+                await asyncio.sleep(0)  # A long listing must not hold the loop.

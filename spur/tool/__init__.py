@@ -1,0 +1,1 @@
+"""The `spur` command, for what Slurm has no command for."""

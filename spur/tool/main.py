@@ -1,0 +1,119 @@
+"""The subcommands of `spur`. Each imports what it needs, so that `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from spur.cli import discovery
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="spur-wlm", message="spur %(version)s")
+def spur() -> None:
+    """Spur: a workload manager that speaks Slurm."""
+
+
+@spur.command()
+@click.option("--nodes", type=click.IntRange(1, 64), help="How many nodes.  [default: 1]")
+@click.option("--gpus", type=click.IntRange(0, 64), help="Stand-in GPUs on each node.")
+@click.option(
+    "--switch",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A switch.lua to use.",
+)
+@click.option(
+    "--dir",
+    "folder",
+    type=_FOLDER,
+    help="Where it keeps its files.  [default: ~/.local/state/spur/cluster]",
+)
+def up(nodes: int | None, gpus: int | None, switch: Path | None, folder: Path | None) -> None:
+    """Start a cluster of your own on this machine.
+
+    Each node has the machine's CPUs and memory. With no options, a cluster that was here before
+    comes back as it was, with its jobs and any edits to its slurm.conf.
+    """
+    from spur.tool import personal
+
+    personal.up(folder, nodes, gpus, switch)
+
+
+@spur.command()
+@click.option("--dir", "folder", type=_FOLDER, help="The cluster's folder, if not the current one.")
+def down(folder: Path | None) -> None:
+    """Stop your cluster. Running jobs are cancelled, and pending ones are kept."""
+    from spur.tool import personal
+
+    personal.down(folder)
+
+
+@spur.group()
+def config() -> None:
+    """Work with slurm.conf."""
+
+
+@config.command()
+@click.argument("file", type=click.Path(path_type=Path), required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print a summary and the findings as JSON.")
+def check(file: Path | None, as_json: bool) -> None:
+    """List every fault in slurm.conf and gres.conf, and every key that Spur does not honour.
+
+    It needs no daemon. The exit code is 1 only if a file is wrong.
+    """
+    from spur.tool.check import check_config
+
+    sys.exit(check_config(file or _config_path(), as_json=as_json))
+
+
+@spur.group()
+def key() -> None:
+    """Work with the cluster key."""
+
+
+@key.command()
+@click.argument("file", type=_FILE, required=False)
+def new(file: Path | None) -> None:
+    """Make the key that a cluster's daemons know each other by, beside slurm.conf by default."""
+    from spur.rpc.identity import KEY_FILE, create_key
+
+    file = file or _config_path().with_name(KEY_FILE)
+    try:
+        create_key(file)
+    except FileExistsError:
+        raise click.ClickException(f"{file} exists; remove it first to replace the key") from None
+    click.echo(f"Wrote {file}. Copy it to every host, readable by SlurmUser and root alone.")
+
+
+@spur.command()
+@click.argument("folder", type=_FOLDER)
+def launchers(folder: Path) -> None:
+    """Write Slurm commands into FOLDER that start quicker, by skipping Python's site setup."""
+    from spur.cli.commands import NAMES
+
+    folder.mkdir(parents=True, exist_ok=True)
+    packages = str(Path(discovery.__file__).parents[2])
+    for name in NAMES:
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).write_text(
+            f"#!{sys.executable} -IS\nimport sys\n\nsys.path[:0] = [{packages!r}]\n"
+            f"from spur.cli.thin import main\n\nmain({name!r})\n"
+        )
+        (folder / name).chmod(0o755)
+    click.echo(f"Wrote {', '.join(NAMES)} to {folder}.")
+
+
+def _config_path() -> Path:
+    return Path(os.fsdecode(discovery.config_path()))
+
+
+def main() -> None:
+    try:
+        spur()
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {where}{error.strerror or error}")

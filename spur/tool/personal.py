@@ -1,0 +1,230 @@
+"""spur up and spur down: a cluster of one's own, on one machine, with no root."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from spur.cli import discovery
+from spur.conf.load import read_config
+from spur.node import hardware
+from spur.process import family
+from spur.rpc.identity import KEY_FILE, create_key
+
+_MARK = "# Written by `spur up`, and written anew when it is given --nodes, --gpus or --switch.\n"
+_FILTER_PREFIXES = ("SCANCEL_", "SINFO_", "SQUEUE_")
+_START_PATIENCE_S = 60
+_TEMPLATE = """\
+ClusterName=spur
+SlurmctldHost=localhost
+SlurmctldPort={port}
+SlurmUser={user}
+SlurmdUser={user}
+StateSaveLocation="{folder}/state"
+SlurmdSpoolDir="{folder}/spool/%n"
+SlurmctldPidFile="{folder}/run/spurctld.pid"
+SlurmdPidFile="{folder}/run/spurd-%n.pid"
+SlurmctldLogFile="{folder}/log/spurctld.log"
+SlurmdLogFile="{folder}/log/spurd-%n.log"
+DefMemPerCPU={memory_per_cpu_mib}
+ReturnToService=2
+SchedulerParameters=requeue_delay=1
+{extras}NodeName={names} Sockets={layout.sockets} CoresPerSocket={layout.cores_per_socket} \\
+    ThreadsPerCore={layout.threads_per_core} RealMemory={memory_mib}{gres}
+PartitionName=main Nodes=ALL Default=YES
+"""
+
+
+def up(folder: Path | None, nodes: int | None, gpus: int | None, switch: Path | None) -> None:
+    link = Path(os.fsdecode(discovery.personal_cluster_link()))
+    cluster = Cluster((folder or link.with_name("cluster")).resolve())
+    if cluster.daemons():
+        raise click.ClickException(f"the cluster in {cluster.folder} is up; `spur down` stops it")
+    if not cluster.config.exists() or (nodes, gpus, switch) != (None, None, None):
+        cluster.configure(nodes or 1, gpus or 0, switch)
+    count = cluster.start()
+    click.echo(f"The cluster in {cluster.folder} is up, with {count} node{'s' * (count > 1)}.")
+
+    if link.exists() and link.resolve() != cluster.folder and Cluster(link.resolve()).daemons():
+        click.echo(
+            f"Commands go to the one in {link.resolve()}, unless SLURM_CONF={cluster.config}"
+        )
+        return
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(cluster.folder)
+    if (given := os.environ.get("SLURM_CONF")) and Path(given).resolve() != cluster.config:
+        click.echo(f"Unset SLURM_CONF, or commands will go to {given}.")
+
+
+def down(folder: Path | None) -> None:
+    link = Path(os.fsdecode(discovery.personal_cluster_link()))
+    cluster = Cluster((folder or link).resolve())
+    was_up = cluster.stop()
+    if link.is_symlink() and link.resolve() == cluster.folder:
+        link.unlink()
+    click.echo(f"The cluster in {cluster.folder} is down." if was_up else "No cluster is up.")
+
+
+class Cluster:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.config = folder, folder / "slurm.conf"
+        self._environment = os.environ | {"SLURM_CONF": str(self.config)}
+
+    def configure(self, nodes: int, gpus: int, switch: Path | None) -> None:
+        if not set(str(self.folder)).isdisjoint('"#%\\\n' + (",[] " if gpus else "")):
+            raise click.ClickException(f"slurm.conf cannot name {self.folder}: give another --dir")
+        if self.config.exists() and not self.config.read_bytes().startswith(_MARK.encode()):
+            raise click.ClickException(f"{self.config} is not one that `spur up` wrote")
+        self.folder.mkdir(mode=0o700 if os.geteuid() else 0o755, parents=True, exist_ok=True)
+        if not (self.folder / KEY_FILE).exists():
+            create_key(self.folder / KEY_FILE)
+        extras = ""
+        if gpus:
+            (self.folder / "dev").mkdir(exist_ok=True)
+            for index in range(gpus):
+                (self.folder / f"dev/gpu{index}").touch()
+            (self.folder / "gres.conf").write_text(
+                f'Name=gpu File="{self.folder}/dev/gpu[0-{gpus - 1}]"\n'
+            )
+            extras += "GresTypes=gpu\n"
+        else:
+            (self.folder / "gres.conf").unlink(missing_ok=True)
+        if switch:
+            self._link_script(switch.resolve())
+            extras += "SwitchType=switch/lua\nDebugFlags=Switch\n"
+        layout, memory_mib = hardware.layout(), hardware.memory_mib()
+        text = _TEMPLATE.format(
+            port=_free_port(),
+            user=pwd.getpwuid(os.geteuid()).pw_name,
+            folder=self.folder,
+            memory_per_cpu_mib=memory_mib // layout.cpus,
+            extras=extras,
+            names=f"n[1-{nodes}]" if nodes > 1 else "n1",
+            layout=layout,
+            memory_mib=memory_mib,
+            gres=f" Gres=gpu:{gpus}" if gpus else "",
+        )
+        self.config.write_text(_MARK + text)
+
+    def start(self) -> int:
+        """Returns the number of nodes, once all have registered."""
+        (self.folder / "run").mkdir(exist_ok=True)
+        names = [node.name for node in read_config(self.config).config.nodes]
+        commands = [["spurctld"], *(["spurd", "-N", name] for name in names)]
+        starters = [self._popen(*command) for command in commands]
+        outputs = [(starter.communicate()[0], starter.returncode) for starter in starters]
+        problem = next((output for output, code in outputs if code), None)
+        if problem is None and not _wait_until(self._are_nodes_up, _START_PATIENCE_S):
+            problem = f"the nodes have not registered: see {self.folder}/log"
+        if problem is not None:
+            self._end_daemons()
+            raise click.ClickException(f"the cluster does not start:\n{problem.rstrip()}")
+        return len(names)
+
+    def stop(self) -> bool:
+        if not self.daemons():
+            return False
+        if self._run("scontrol", "ping").endswith("UP\n"):
+            self._end_jobs()
+        self._end_daemons()
+        return True
+
+    def daemons(self) -> list[int]:
+        """Those of the pid files' processes that still run, and are this cluster's."""
+        pids = []
+        for pid_file in self.folder.glob("run/*.pid"):
+            with contextlib.suppress(OSError, ValueError):
+                pid = int(pid_file.read_text())
+                variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                if b"SLURM_CONF=" + bytes(self.config) in variables:
+                    pids.append(pid)
+        return pids
+
+    def _link_script(self, script: Path) -> None:
+        """A link, so that edits to the script apply at once."""
+        link = self.folder / "switch.lua"
+        if link.resolve() != script:
+            if link.exists() and not link.is_symlink():
+                raise click.ClickException(f"{link} is in the way of {script}")
+            link.unlink(missing_ok=True)
+            link.symlink_to(script)
+
+    def _are_nodes_up(self) -> bool:
+        states = self._run("sinfo", "-ahN", "-o", "%t")
+        return bool(states) and "*" not in states
+
+    def _end_jobs(self) -> None:
+        """Partitions are closed meanwhile, so that no pending job takes a cancelled one's place."""
+        rows = [line.split() for line in self._run("sinfo", "-ah", "-o", "%R %a").splitlines()]
+        open_states = {name: state for name, state in rows if state in ("up", "drain")}
+        for name in open_states:
+            self._run("scontrol", "update", f"PartitionName={name}", "State=DOWN")
+        self._run("scancel", "--state=RUNNING,CONFIGURING")
+        patience_s = read_config(self.config).config.kill_wait_s + 15
+        if not _wait_until(lambda: not self._run("squeue", "-ah", "-t", "R,CF,CG"), patience_s):
+            click.echo(
+                "Some jobs are still completing, and will go on at the next start.", err=True
+            )
+        # With the nodes gone first, nothing can start when the partitions are open again.
+        self._end_daemons(spare=self._controller())
+        for name, state in open_states.items():
+            self._run("scontrol", "update", f"PartitionName={name}", f"State={state}")
+
+    def _controller(self) -> int:
+        return int((self.folder / "run/spurctld.pid").read_text())
+
+    def _end_daemons(self, spare: int = 0) -> None:
+        pids = [pid for pid in self.daemons() if pid != spare]
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            family.send_signal(pids, number)
+            if _wait_until(lambda: not any(map(_is_running, pids)), 10):
+                return
+
+    def _popen(self, program: str, *arguments: str) -> "subprocess.Popen[str]":
+        folders = (os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"))
+        found = shutil.which(program, path=os.pathsep.join(filter(None, folders))) or program
+        return subprocess.Popen(
+            [os.path.abspath(found), *arguments],
+            env={k: v for k, v in self._environment.items() if not k.startswith(_FILTER_PREFIXES)},
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def _run(self, *command: str) -> str:
+        return self._popen(*command).communicate()[0]
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+    except OSError:
+        return False
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+    return port
+
+
+def _wait_until(is_done: Callable[[], bool], patience_s: float) -> bool:
+    deadline = time.monotonic() + patience_s
+    while not is_done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
