@@ -1,0 +1,1 @@
+"""A cluster in memory, and the simulator that shakes it."""

@@ -1,0 +1,109 @@
+"""Stand-ins for what the core's shell talks to: a store, a connection, a node and a switch."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import Any
+
+from spur.api import Job, hookimpl
+from spur.conf.model import Config, NodeConfig
+from spur.host.core.events import Event
+from spur.host.node_messages import (
+    Forget,
+    HostInfo,
+    Launch,
+    Order,
+    Register,
+    SignalStep,
+    StepEnded,
+    Terminate,
+)
+from spur.host.records import StepKey
+
+
+class MemoryStore:
+    location = "memory"
+
+    def __init__(self) -> None:
+        self.entries: dict[int, bytes] = {}
+
+    def read(self) -> Iterator[tuple[int, bytes]]:
+        return iter(self.entries.items())
+
+    def append(self, number: int, entry: bytes, keep_from: int) -> None:
+        self.entries[number] = entry
+        while (first := next(iter(self.entries))) < keep_from:
+            del self.entries[first]
+
+    def close(self) -> None:
+        pass
+
+
+class Connection:
+    """Like TCP: each direction keeps its order, and what is under way is lost when it breaks."""
+
+    def __init__(self) -> None:
+        self.to_controller: deque[Event] = deque()
+        self.from_controller: deque[Any] = deque()
+        self.is_open = True
+
+
+class FakeNode:
+    """Keeps the node's side of the protocol. Its processes run until they are told to end."""
+
+    def __init__(self, node: NodeConfig, config: Config) -> None:
+        self.name = node.name
+        self.host = HostInfo(node.cpus, node.memory_mib)
+        self.device_files = tuple(
+            f for r in config.gres_records.get(node.name, ()) for f in r.files
+        )
+        self.connection: Connection | None = None
+        self.running: dict[StepKey, Launch] = {}
+        self.terminating: dict[StepKey, str] = {}
+        self.ended: dict[StepKey, StepEnded] = {}
+        self.signals: list[SignalStep] = []
+        self.starts: Counter[StepKey] = Counter()
+        self._boots = 1
+
+    def registration(self) -> Register:
+        return Register(
+            self.name,
+            f"boot {self._boots}",
+            self.host,
+            device_files=self.device_files,
+            running=tuple(self.running),
+            ended=tuple(self.ended.values()),
+        )
+
+    def obey(self, order: Order) -> None:
+        match order:
+            case Launch(sluid, step_id) if (sluid, step_id) not in (*self.running, *self.ended):
+                self.running[sluid, step_id] = order
+                self.starts[sluid, step_id] += 1
+            case Terminate(sluid, step_id, cause) if (sluid, step_id) in self.running:
+                self.terminating[sluid, step_id] = cause
+            case SignalStep():
+                self.signals.append(order)
+            case Forget(sluid, step_id):
+                self.ended.pop((sluid, step_id), None)
+
+    def end(self, report: StepEnded) -> None:
+        key = report.sluid, report.step_id
+        del self.running[key]
+        self.terminating.pop(key, None)
+        self.ended[key] = report
+
+    def reboot(self) -> None:
+        self._boots += 1
+        self.running, self.terminating, self.ended = {}, {}, {}
+
+
+class FakeSwitch:
+    """Only makes the core call the switch hooks. Whoever drives the cluster gives the results."""
+
+    @hookimpl
+    def switch_job_start(self, job: Job) -> None:
+        pass
+
+    @hookimpl
+    def switch_job_complete(self, job: Job) -> None:
+        pass
