@@ -16,6 +16,7 @@ from spur.conf.model import Severity
 from spur.conf.settings import LOG_LEVELS
 from spur.conf.text import printable
 from spur.host.errors import CannotRun
+from spur.process.locks import hold_pid_file
 from spur.version import SLURM_RELEASE
 
 _PREFIXES = {logging.CRITICAL: "fatal: ", logging.ERROR: "error: ", logging.WARNING: "warning: "}
@@ -132,7 +133,7 @@ class Daemon:
         """The daemon is serving: let whoever started it go on."""
         if pid_file:
             try:
-                Path(pid_file).write_text(f"{os.getpid()}\n")
+                hold_pid_file(pid_file)
                 self._pid_file = Path(pid_file)
             except OSError as error:
                 _log.warning("cannot write the pid file %s: %s", pid_file, error.strerror)

@@ -66,11 +66,13 @@ class ZygoteHandle:
         """Raises BlockingIOError while the zygote is behind."""
         socket.send_fds(self.start(), [b"f"], [task, leash])
 
-    def close(self) -> None:
+    def close(self, patience_s: float = 0) -> None:
         """The zygote exits once its children have."""
-        if self._control:
+        if self._control and self._process:
             self._control.close()
             self._control = None
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience_s)
 
 
 class Zygote(abc.ABC):

@@ -1,6 +1,5 @@
 """spur up and spur down: a cluster of one's own, on one machine, with no root."""
 
-import contextlib
 import os
 import pwd
 import shutil
@@ -19,6 +18,7 @@ from spur.cli import discovery
 from spur.conf.load import read_config
 from spur.node import hardware
 from spur.process import family
+from spur.process.locks import live_pid
 from spur.rpc.identity import KEY_FILE, create_key
 
 _MARK = "# Written by `spur up`, and written anew when it is given --nodes, --gpus or --switch.\n"
@@ -141,15 +141,7 @@ class Cluster:
         return True
 
     def daemons(self) -> list[int]:
-        """Those of the pid files' processes that still run, and are this cluster's."""
-        pids = []
-        for pid_file in self.folder.glob("run/*.pid"):
-            with contextlib.suppress(OSError, ValueError):
-                pid = int(pid_file.read_text())
-                variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-                if b"SLURM_CONF=" + bytes(self.config) in variables:
-                    pids.append(pid)
-        return pids
+        return list(filter(None, map(live_pid, self.folder.glob("run/*.pid"))))
 
     def _link_script(self, script: Path) -> None:
         """A link, so that edits to the script apply at once."""
@@ -177,14 +169,11 @@ class Cluster:
                 "Some jobs are still completing, and will go on at the next start.", err=True
             )
         # With the nodes gone first, nothing can start when the partitions are open again.
-        self._end_daemons(spare=self._controller())
+        self._end_daemons(spare=live_pid(self.folder / "run/spurctld.pid"))
         for name, state in open_states.items():
             self._run("scontrol", "update", f"PartitionName={name}", f"State={state}")
 
-    def _controller(self) -> int:
-        return int((self.folder / "run/spurctld.pid").read_text())
-
-    def _end_daemons(self, spare: int = 0) -> None:
+    def _end_daemons(self, spare: int | None = None) -> None:
         pids = [pid for pid in self.daemons() if pid != spare]
         for number in (signal.SIGTERM, signal.SIGKILL):
             family.send_signal(pids, number)

@@ -35,7 +35,7 @@ class HookRunner:
                 return HookResult(Ending.LOST, message=f"its process failed: {error}")
 
     def close(self) -> None:
-        self._zygote.close()
+        self._zygote.close(_KILL_PATIENCE_S)
 
     async def _run(self, task: int, timeout_s: float) -> HookResult:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

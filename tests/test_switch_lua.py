@@ -1,0 +1,126 @@
+import logging
+from contextlib import closing
+
+import msgspec
+import pytest
+import trio
+
+from spur.api import ActionFailed, TryAgain, UnusableResult
+from spur.host.actions import Ending
+from spur.host.shell.hook_process import HookSetup, Invocation
+from spur.host.shell.hook_runner import HookRunner
+from spur.plugins.switch_lua import SwitchLua
+
+
+@pytest.fixture
+def job(cluster):
+    return cluster.job(cluster.submit(network="fast", min_nodes=2, tres_per_node="gres/gpu:2"))
+
+
+@pytest.fixture
+def plugin(cluster, tmp_path):
+    def with_script(start="", complete="", more=""):
+        (tmp_path / "switch.lua").write_text(
+            f"function slurm_switch_job_start(job) {start} end\n"
+            f"function slurm_switch_job_complete(job, jobinfo) {complete} end\n{more}"
+        )
+        return SwitchLua(cluster.config)
+
+    return with_script
+
+
+def test_what_a_script_sees_of_its_job(plugin, job):
+    fields = '"x" .. job.job_id, job.nodes, job.network, job.gres_detail_str[2], job.comment == nil'
+    seen = plugin(f"return 0, {{ {fields} }}").switch_job_start(job)
+    assert seen == [b"x1", b"n[1-2]", b"fast", b"gpu:v100:2(IDX:0-1)", True]
+
+
+def test_jobinfo_comes_back_from_the_journal_as_it_went_in(plugin, job):
+    switch = plugin(
+        r"return 0, { n = 1, x = 1.0, off = false, raw = '\xff\0', [7] = { 'a', {} } }",
+        r"""local i = jobinfo
+            assert(math.type(i.n) == "integer" and math.type(i.x) == "float" and i.off == false)
+            assert(i.raw == '\xff\0' and #i[7] == 2 and next(i[7][2]) == nil)
+            return slurm.EAGAIN""",
+    )
+    stored = msgspec.msgpack.encode(switch.switch_job_start(job))
+    with pytest.raises(TryAgain):
+        switch.switch_job_complete(job, msgspec.msgpack.decode(stored))
+
+
+@pytest.mark.parametrize(("body", "jobinfo"), [("return 0", None), ("return '0', {}", {})])
+def test_a_setup_declines_or_manages(plugin, job, body, jobinfo):
+    assert plugin(body).switch_job_start(job) == jobinfo
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [
+        ("return slurm.ERROR, {}", ActionFailed, "returned -1"),
+        ("return slurm.EAGAIN", ActionFailed, "returned 11"),
+        ("return true, {}", ActionFailed, "returned true"),
+        ("", ActionFailed, "returned nil"),
+        ("return job.nope.x", ActionFailed, r"switch\.lua:1: attempt to index a nil value"),
+        ("return python.eval('1')", ActionFailed, "global 'python'"),
+        ("return 0, 'text'", UnusableResult, "not a table"),
+        ("return 0, { a = { b = print } }", UnusableResult, r"jobinfo\.a\.b is not a string"),
+        ("local t = {}; t.me = t; return 0, t", UnusableResult, "contains itself"),
+        ("return 0, setmetatable({}, { __metatable = 1 })", UnusableResult, "protected"),
+        ("local t = {}; for i = 1, 32769 do t[i] = i end; return 0, t", UnusableResult, "32,768"),
+    ],
+)
+def test_a_setup_fails(plugin, job, body, error, message):
+    with pytest.raises(error, match=message):
+        plugin(body).switch_job_start(job)
+
+
+def test_an_odd_teardown_result_is_logged_and_only_a_negative_one_fails(plugin, job, caplog):
+    plugin(complete="return 5").switch_job_complete(job, None)
+    assert caplog.messages == ["switch/lua: slurm_switch_job_complete JobId=1: returned 5"]
+    with pytest.raises(ActionFailed):
+        plugin(complete="return -1").switch_job_complete(job, None)
+
+
+@pytest.mark.parametrize(("body", "blocks"), [("return 0", True), ("", False), ("error()", False)])
+def test_blocking_goes_by_luas_truth(plugin, body, blocks):
+    switch = plugin(more=f"function slurm_switch_block_job_complete() {body} end")
+    assert switch.switch_block_job_complete() is blocks
+
+
+def test_step_functions_are_refused_by_name_and_not_ignored(plugin):
+    with pytest.raises(ActionFailed, match="slurm_switch_step_init"):
+        plugin(more="function slurm_switch_step_init() end").switch_block_job_complete()
+
+
+def test_shell_commands_behave_as_in_standard_lua(plugin, job):
+    body = """
+        local pipe = io.popen("echo hello; exit 2")
+        local line = pipe:read("l")
+        local _, _, code = pipe:close()
+        return 0, { line, code, select(3, os.execute("exit 3")), os.execute("true") }
+    """
+    assert plugin(body).switch_job_start(job) == [b"hello", 2, 3, True, b"exit", 0]
+
+
+def test_a_script_saved_on_windows_loads(plugin, job, tmp_path):
+    switch, path = plugin("return 0, { 1 }"), tmp_path / "switch.lua"
+    path.write_bytes(b"\xef\xbb\xbf#!/usr/bin/lua\r\n" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert switch.switch_job_start(job) == [1]
+
+
+@pytest.mark.trio
+async def test_calls_overlap_in_processes_of_their_own(plugin, job, tmp_path):
+    """Each call waits until all have begun, so none would end if they ran in turn."""
+    (begun := tmp_path / "begun").mkdir()
+    wait = f"touch {begun}/$PPID; until [ $(ls {begun} | wc -l) = 8 ]; do sleep 0.01; done"
+    config = plugin(f"os.execute([[{wait}]]); return 0, {{}}").config
+    results, runner = [], HookRunner(HookSetup(config, ("switch/lua",), logging.INFO))
+
+    async def call():
+        results.append(await runner.run(Invocation("switch/lua", "switch_job_start", job), 30))
+
+    with closing(runner):
+        async with trio.open_nursery() as calls:
+            for _ in range(8):
+                calls.start_soon(call)
+    assert [result.ending for result in results] == [Ending.SUCCEEDED] * 8
