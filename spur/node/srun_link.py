@@ -113,6 +113,12 @@ class SrunLink:
         if not hmac.compare_digest(answer, welcome):
             raise CannotStart(f"srun at {host}:{program.port} has gone")
         link.setblocking(False)
+        self._launcher.variables |= {
+            "SLURM_LAUNCH_NODE_IPADDR": link.getpeername()[0],
+            "SLURM_SRUN_COMM_HOST": link.getpeername()[0],
+            "SLURM_SRUN_COMM_PORT": str(program.port),
+            "SLURM_UMASK": f"{program.umask:04o}",
+        }
         return link
 
     def _is_own_file(self, pattern: str) -> bool:

@@ -46,6 +46,8 @@ class Launcher:
             if os.geteuid() != 0:
                 raise CannotStart(f"spurd is not root, and cannot run jobs as {self._user.name}")
             self._groups = os.getgrouplist(self._user.name, self._user.gid)
+        self.variables: dict[str, str] = {}
+        """More for the tasks' environment."""
         self._work_dir = "/"
         self._processes: list[subprocess.Popen[bytes]] = []
 
@@ -150,7 +152,7 @@ class Launcher:
             "SLURM_TOPOLOGY_ADDR": facts.name,
             "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
         }
-        for name, value in (launch.variables | own).items():
+        for name, value in (launch.variables | self.variables | own).items():
             if value is None:
                 environment.pop(name.encode(), None)
             else:

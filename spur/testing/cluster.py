@@ -41,7 +41,12 @@ class Cluster:
     """Methods return once every message has been delivered, unless they say otherwise."""
 
     def __init__(
-        self, config: Config, plugins: Mapping[str, object] | None = None, *, blocking: bool = False
+        self,
+        config: Config,
+        plugins: Mapping[str, object] | None = None,
+        *,
+        blocking: bool = False,
+        snapshot_after_bytes: int = 8 << 10,
     ) -> None:
         """`plugins` come before the configured ones. With `blocking`, teardowns hold nodes."""
         self.config, self.now = config, 1_800_000_000.0
@@ -52,7 +57,7 @@ class Cluster:
         self.log: list[str] = []
         self.client = Connection()
         self._plugins = {**(plugins or {}), **load_plugins(config, picked_plugins(config))}
-        self._blocking = blocking
+        self._blocking, self._snapshot_after_bytes = blocking, snapshot_after_bytes
         self._call_ids = itertools.count()
         self.crash_and_recover()
 
@@ -132,7 +137,7 @@ class Cluster:
         self.hook_calls, self.client.is_open, self.client = [], False, Connection()
         for node in self.nodes.values():
             node.connection = None
-        self.journal = Journal(self.store, snapshot_after_bytes=8 << 10)
+        self.journal = Journal(self.store, snapshot_after_bytes=self._snapshot_after_bytes)
         rules = {each.name: each for each in action_rules(self.config)}
         holding = frozenset(rules if self._blocking else ())
         setup = Setup(self.config, Hooks(self._plugins), rules, holding)

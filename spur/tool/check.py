@@ -30,7 +30,7 @@ def check_config(path: Path, *, as_json: bool) -> int:
     if as_json:
         summary = {
             "node_count": len(config.nodes),
-            "partitions": [partition.name for partition in config.partitions],
+            "partitions": {each.name: len(each.nodes) for each in config.partitions},
             "default_partition": config.default_partition,
             "total_gpus": gpus,
             "findings": findings,

@@ -89,24 +89,6 @@ def new(file: Path | None) -> None:
     click.echo(f"Wrote {file}. Copy it to every host, readable by SlurmUser and root alone.")
 
 
-@spur.command()
-@click.argument("folder", type=_FOLDER)
-def launchers(folder: Path) -> None:
-    """Write Slurm commands into FOLDER that start quicker, by skipping Python's site setup."""
-    from spur.cli.commands import NAMES
-
-    folder.mkdir(parents=True, exist_ok=True)
-    packages = str(Path(discovery.__file__).parents[2])
-    for name in NAMES:
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).write_text(
-            f"#!{sys.executable} -IS\nimport sys\n\nsys.path[:0] = [{packages!r}]\n"
-            f"from spur.cli.thin import main\n\nmain({name!r})\n"
-        )
-        (folder / name).chmod(0o755)
-    click.echo(f"Wrote {', '.join(NAMES)} to {folder}.")
-
-
 def _config_path() -> Path:
     return Path(os.fsdecode(discovery.config_path()))
 

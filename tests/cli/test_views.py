@@ -38,6 +38,9 @@ $ squeue -j 1,4 -O JobID:6,Name:.16,tres-alloc:.36,NumTasks:.6{}
 JOBID             NAME                          TRES_ALLOC TASKS{}
 1       train-resnet50       cpu=8,mem=4G,node=2,billing=8     4{}
 4                  big    cpu=3,mem=1500M,node=3,billing=3     3{}
+$ squeue -j 1 -o %.4l
+TIME
+30:00
 $ squeue -hs
         1.batch    batch       gpu    owner      0:36 n1
         2.batch    batch      main    owner      0:36 n3

@@ -69,7 +69,7 @@ def test_the_summary(write):
         0,
         {
             "node_count": 8,
-            "partitions": ["gpu", "all"],
+            "partitions": {"gpu": 4, "all": 8},
             "default_partition": "gpu",
             "total_gpus": 16,
             "findings": [],

@@ -14,6 +14,8 @@ MAX_LINE_WIDTH = 16_384
 MAX_TABLE_CHARACTERS = 256 << 20
 
 _FIT = -1
+_NEVER_CUT = ("TIME", "TIME_LEFT", "TIME_LIMIT", "TIMELIMIT", "DEFAULTTIME")
+"""The headers of durations, which would read as other durations if they were cut."""
 _SHORT = re.compile(r"(\.?)(#|[0-9]{0,9})(.?)(.*)", re.DOTALL)
 _LONG = re.compile(r"([^:]*)(?::(\.?)([0-9]{0,9})(.*))?", re.DOTALL)
 
@@ -52,7 +54,10 @@ class Layout(NamedTuple, Generic[Row]):
             size += len(joined) + len(texts) * (width + len(suffix) + len(self.prefix))
             if size > MAX_TABLE_CHARACTERS:
                 raise Failure(f"the table would be over {MAX_TABLE_CHARACTERS >> 20} MiB long")
-            template += f"{{:{'>' if right else '<'}{width}.{width}}}" if width else "{}"
+            if header and width:
+                texts[0] = texts[0][:width]
+            cut = "" if field.header in _NEVER_CUT else f".{width}"
+            template += f"{{:{'>' if right else '<'}{width}{cut}}}" if width else "{}"
             template += _literal(suffix)
             cells.append(texts)
         return list(map(template.format, *cells)) if cells else [self.prefix] * (len(rows) + header)

@@ -1,0 +1,51 @@
+"""Spur's benchmarks. docs/performance.md gives the method and the figures."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import commands, core, selector
+
+
+def own_cluster() -> Iterator[tuple[str, str]]:
+    programs = Path(sys.executable).parent
+    with tempfile.TemporaryDirectory(prefix="spur-benchmark-") as folder:
+        environment = {"PATH": f"{programs}:{os.defpath}", "HOME": folder}
+        site = commands.Site(programs, Path(folder), environment)
+        yield "spur up", f"{site.seconds('spur', 'up', '--dir', folder):.2f} s"
+        try:
+            environment["SLURM_CONF"] = f"{folder}/slurm.conf"
+            yield from commands.idle_cpu(site)
+            yield from commands.latency(site)
+        finally:
+            subprocess.run([programs / "spur", "down"], env=environment, capture_output=True)
+
+
+def running_cluster(programs: Path) -> Iterator[tuple[str, str]]:
+    with tempfile.TemporaryDirectory(prefix="spur-benchmark-") as folder:
+        yield from commands.latency(commands.Site(programs, Path(folder), dict(os.environ)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time Spur's commands, selector and core.")
+    parser.add_argument(
+        "--commands",
+        type=Path,
+        metavar="DIR",
+        help="time only the commands in DIR, on an idle one-host cluster that is already running",
+    )
+    programs = parser.parse_args().commands
+    suites = (
+        [running_cluster(programs)] if programs else [own_cluster(), selector.run(), core.run()]
+    )
+    for suite in suites:
+        for name, figure in suite:
+            print(f"{name:62} {figure}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
