@@ -54,7 +54,7 @@ def latency(site: Site) -> Iterator[tuple[str, str]]:
     for name, each in times.items():
         yield name, f"{1e3 * median(each):.1f} ms ({1e3 * (median(each) - bare):+.1f})"
 
-    launches = [_time_to_first_instruction(site) for _ in range(LAUNCHES)]
+    launches = [_time_to_first_instruction(site, n / LAUNCHES) for n in range(LAUNCHES)]
     yield "sbatch to the script's first instruction", f"{1e3 * median(launches):.1f} ms"
     runs = []
     for _ in range(LAUNCHES):
@@ -63,9 +63,10 @@ def latency(site: Site) -> Iterator[tuple[str, str]]:
     yield "srun true", f"{1e3 * median(runs):.1f} ms"
 
 
-def _time_to_first_instruction(site: Site) -> float:
+def _time_to_first_instruction(site: Site, pause_s: float) -> float:
     """The script's first act is to write to a FIFO that this process is reading."""
     site.wait_until_idle()
+    time.sleep(pause_s)  # A scheduler that wakes every second must not be met at its worst.
     (fifo := site.folder / "started").unlink(missing_ok=True)
     os.mkfifo(fifo)
     command = [str(site.programs / "sbatch"), "-Q", "-J", "timed", "-o", os.devnull]

@@ -10,6 +10,7 @@
 --   * The teardown goes by the files and not by jobinfo, which is nil if the setup never reported.
 
 local HOME = os.getenv("FABRIC_DIR") or os.getenv("SLURM_CONF"):gsub("[^/]*$", "fabric", 1)
+HOME = HOME:gsub("/+$", "")
 local FIRST_KEY, KEY_COUNT = 0x0100, 64
 local SWEEP_SECONDS = tonumber(os.getenv("FABRIC_SWEEP_SECONDS")) or 0
 
@@ -69,6 +70,7 @@ local function ensure_pool(job)
   write(draft .. "/ready", "")
   if not os.rename(draft, HOME) then -- another setup was quicker
     os.execute("rm -r " .. quoted(draft))
+    assert(read(HOME .. "/ready"), "cannot create " .. HOME)
   end
 end
 
@@ -78,11 +80,12 @@ end
 
 -- The key that this run already has, or else a free one.
 local function claim_key(job)
-  for index = job.job_id, job.job_id + KEY_COUNT do
-    local key = read(claim_of(job))
-    if key then return key end
-    os.rename(HOME .. "/free/" .. key_at(index), claim_of(job))
+  local key = read(claim_of(job))
+  for index = job.job_id, job.job_id + KEY_COUNT - 1 do
+    if key then break end
+    key = os.rename(HOME .. "/free/" .. key_at(index), claim_of(job)) and key_at(index)
   end
+  return key
 end
 
 local function return_key(job, key)

@@ -1,6 +1,6 @@
 import pytest
 
-from spur.host.core import actions, ledger, nodes
+from spur.host.core import actions, ledger, world
 from spur.host.core.desk import Desk
 from spur.testing.promises import BrokenPromise
 from spur.testing.simulator import simulate
@@ -29,7 +29,7 @@ def test_a_seed_fixes_the_run():
 
 
 def forget_interrupted_setups(monkeypatch):
-    monkeypatch.setattr(actions, "recover", lambda world: None)
+    monkeypatch.setattr(actions, "recover", lambda _: None)
 
 
 def forget_tokens(monkeypatch):
@@ -47,9 +47,9 @@ def forget_bookings(monkeypatch):
     monkeypatch.setattr(ledger.Ledger, "book", lambda *_, taken: None)
 
 
-def forget_lost_processes(monkeypatch):
-    monkeypatch.setattr(nodes, "write_off_parts", lambda world, name: None)
-    monkeypatch.setattr(nodes.service, "abort_jobs", lambda *_: None)
+def forget_strays(monkeypatch):
+    always_none = property(lambda link: set(), lambda link, strays: None)
+    monkeypatch.setattr(world.Link, "strays", always_none, raising=False)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def forget_lost_processes(monkeypatch):
         (forget_interrupted_setups, "no teardown"),
         (forget_tokens, "two jobs"),
         (forget_bookings, "given out twice"),
-        (forget_lost_processes, "run a step twice"),
+        (forget_strays, "in use twice"),
     ],
 )
 def test_a_faulty_core_is_caught(monkeypatch, sabotage, promise):

@@ -178,9 +178,7 @@ class _FrontSession(Session):
         finally:
             self.use_own_zone()
 
-    async def _exchange(self, request: Request, wait_s: float | None) -> Answer:
-        # A command makes at most one mutation of each kind, so this names it.
-        token = self.token[:16] + type(request).__name__.encode()
+    async def _exchange(self, request: Request, token: bytes, wait_s: float | None) -> Answer:
         call = self._front.client.call(self.user, request, token, patient=wait_s is not None)
         self._front.short_calls += wait_s is None
         try:
@@ -195,6 +193,7 @@ def main() -> None:
     front = Front(msgspec.json.decode(sys.stdin.buffer.readline(), type=Config))
     commands.load_all()
     gc.freeze()
+    gc.set_threshold(100_000)  # A listing makes many objects, and no cycles.
     uvloop.run(front.serve(socket.socket(fileno=int(sys.argv[1]))))
 
 

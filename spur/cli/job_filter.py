@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from spur.cli.options import Values
-from spur.cli.session import Session
+from spur.cli.session import Failure, Session
 from spur.cli.users import uid_of
+from spur.conf import hostlist
 from spur.host.calls import JobRef
 from spur.host.records import Job
 
@@ -23,7 +24,8 @@ FILTERS = frozenset({*_VALUES_OF, "user", "me"})
 
 def matching(jobs: list[Job], values: Values) -> list[Job]:
     for name in _VALUES_OF.keys() & values.keys():
-        wanted, values_of = set(values[name]), _VALUES_OF[name]
+        wanted = set(_hosts(values[name]) if name == "nodelist" else values[name])
+        values_of = _VALUES_OF[name]
         jobs = [job for job in jobs if not wanted.isdisjoint(values_of(job))]
     return jobs
 
@@ -49,3 +51,10 @@ def named_by(jobs: list[Job], refs: Iterable[JobRef]) -> list[Job]:
             [(job.id, None), (job.leader_id, None), (job.leader_id, job.id - job.leader_id)]
         )
     ]
+
+
+def _hosts(text: str) -> list[str]:
+    try:
+        return hostlist.expand(text)
+    except ValueError as error:
+        raise Failure(f"Invalid --nodelist specification: {error}") from None

@@ -9,7 +9,6 @@ from functools import partial
 from spur.cli.options import Option, Values, unsupported
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_moment, parse_warning
-from spur.conf import hostlist
 from spur.conf.schema import choice, words
 from spur.conf.units import MAX_COUNT, parse_count, parse_mib, parse_minutes, parse_scaled
 from spur.host.specs import JobSpec, Resources
@@ -43,11 +42,6 @@ def parse_node_range(text: str) -> tuple[int, int]:
     return least, most
 
 
-def _hosts(text: str) -> str:
-    hostlist.expand(text)
-    return text
-
-
 def _mail_types(text: str) -> set[str]:
     return set(map(choice(*_MAIL_TYPES.split()), words(text))) - {"NONE"}
 
@@ -64,7 +58,7 @@ JOB_OPTIONS = [
     Option("-C --constraint=FEATURES", "use only nodes with these", variable="SBATCH_CONSTRAINT"),
     Option("-c --cpus-per-task=N", "CPUs for each task", partial(_count, "cpus-per-task")),
     Option("-e --error=FILE", "where errors go, if not with the output", variable="SBATCH_ERROR"),
-    Option("-x --exclude=HOSTS", "keep off these nodes", _hosts),
+    Option("-x --exclude=HOSTS", "keep off these nodes"),
     Option(
         "--exclusive[=]", "share no node with another job", _whole_nodes_only, "SBATCH_EXCLUSIVE"
     ),
@@ -89,7 +83,7 @@ JOB_OPTIONS = [
     Option(
         "--nice[=N]", "let other jobs go first", partial(parse_count, least=-MAX_COUNT), bare=100
     ),
-    Option("-w --nodelist=HOSTS", "use these nodes", _hosts),
+    Option("-w --nodelist=HOSTS", "use these nodes"),
     Option("-N --nodes=MIN[-MAX]", "how many nodes", parse_node_range),
     Option("-n --ntasks=N", "how many tasks", partial(_count, "ntasks")),
     Option(

@@ -68,7 +68,7 @@ class _LocalSession(Session):
     def save(self, checkpoint: bytes) -> None:
         self._command.take_checkpoint(*self.take_printed(), checkpoint)
 
-    async def _exchange(self, request: Request, wait_s: float | None) -> Answer:
+    async def _exchange(self, request: Request, token: bytes, wait_s: float | None) -> Answer:
         timeout_s = self.config.message_timeout_s if wait_s is None else wait_s
         raise self._wait_for_front(0 if isinstance(request, Ping) else timeout_s)
 

@@ -1,11 +1,14 @@
 """Command lines as getopt_long reads them, from tables that also give the help texts."""
 
+import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spur.cli.session import Failure, Session
 from spur.version import SLURM_RELEASE
+
+MAX_OPTIONS = 4096
 
 Values = dict[str, Any]
 """By option name; True for one that takes no value. The last to be given wins."""
@@ -62,14 +65,15 @@ class Table:
         """The options and the operands. Unless `permute`, the first operand ends the options."""
         values: Values = {}
         operands: list[str] = []
-        rest = iter(words)
+        rest, count = iter(words), itertools.count(1)
         for word in rest:
             if word == "--":
                 break
-            if word.startswith("--"):
-                self._set(values, *self._long(word, rest))
-            elif word.startswith("-") and len(word) > 1:
-                for entry, text in self._short(word, rest):
+            if word.startswith("-") and len(word) > 1:
+                found = [self._long(word, rest)] if word[1] == "-" else self._short(word, rest)
+                for entry, text in found:
+                    if next(count) > MAX_OPTIONS:
+                        raise Failure(f"a command takes at most {MAX_OPTIONS:,} options")
                     self._set(values, entry, text)
             else:
                 operands.append(word)

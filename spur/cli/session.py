@@ -2,14 +2,16 @@
 
 import abc
 import os
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
 from spur import frames
 from spur.conf.model import Config
 from spur.conf.text import printable
-from spur.host.calls import Answer, Refused, Request
+from spur.host.calls import Answer, JobControl, JobRef, Refused, Request, Verdicts
 from spur.host.errors import ErrorCode, Refusal, Unreachable
+from spur.host.limits import MAX_JOBS_PER_REQUEST
 from spur.host.specs import User
 
 Expected = TypeVar("Expected", bound=Answer)
@@ -62,14 +64,21 @@ class Session(abc.ABC):
         return "".join(output).encode(errors="replace"), "".join(errors).encode(errors="replace")
 
     async def call(
-        self, request: Request, expected: type[Expected], *, wait_s: float | None = None
+        self,
+        request: Request,
+        expected: type[Expected],
+        *,
+        wait_s: float | None = None,
+        part: int = 0,
     ) -> Expected:
         """Raises Refusal, also when the controller is out of reach.
 
         With `wait_s` it waits that long, for the controller too, and then raises TimeoutError.
         """
+        # The same if the command is run again, and different for each of its mutations.
+        token = b"%b%b%d" % (self.token[:16], type(request).__name__.encode(), part)
         try:
-            answer = await self._exchange(request, wait_s)
+            answer = await self._exchange(request, token, wait_s)
         except Unreachable as error:
             raise NoAnswer(error) from error
         except UnicodeEncodeError as error:
@@ -79,6 +88,16 @@ class Session(abc.ABC):
             raise Refusal(answer.code, answer.detail)
         assert isinstance(answer, expected)
         return answer
+
+    async def control(
+        self, request: Callable[[tuple[JobRef, ...]], JobControl], jobs: Sequence[JobRef]
+    ) -> list[Refused | None]:
+        """For each job, why nothing was done to it."""
+        refusals: list[Refused | None] = []
+        for start in range(0, len(jobs), MAX_JOBS_PER_REQUEST):
+            some = tuple(jobs[start : start + MAX_JOBS_PER_REQUEST])
+            refusals += (await self.call(request(some), Verdicts, part=start)).refusals
+        return refusals
 
     def fail(self, prefix: str, refusal: Refusal, suffix: str = "") -> Failure:
         """A refusal in Slurm's words, after a line of its own that names the cause."""
@@ -104,7 +123,7 @@ class Session(abc.ABC):
         """Show what has been printed. If the command is run again, it starts with `checkpoint`."""
 
     @abc.abstractmethod
-    async def _exchange(self, request: Request, wait_s: float | None) -> Answer: ...
+    async def _exchange(self, request: Request, token: bytes, wait_s: float | None) -> Answer: ...
 
 
 class NoAnswer(Refusal):

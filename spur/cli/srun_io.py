@@ -7,6 +7,7 @@ controller has its end on record, which is how srun learns of a node that has di
 import _signal  # type: ignore[import-not-found]
 import _socket
 import posix
+import resource
 import select
 import time
 from _operator import _compare_digest
@@ -17,7 +18,7 @@ from spur.status import exit_code
 
 _CHUNK_BYTES = 64 << 10
 _HELLO_BYTES = 32 << 10
-_MAX_STRANGERS = 1024
+_MAX_STRANGERS = 256
 _REDIAL_S = 0.25
 _RECORD_PATIENCE_S = 1
 _SILENCE_S = 2
@@ -44,6 +45,9 @@ class Relay:
     def __init__(self, command: Command, address: bytes, ports: bytes, flags: bytes) -> None:
         """Raises OSError if it cannot listen."""
         self._command, self._flags = command, flags.split()
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # One for each node.
+        self._most_strangers = min(_MAX_STRANGERS, most_files // 4)
         self._listener = _listen(address.decode(), *map(int, ports.split()))
         self._secret = posix.urandom(32)
         self._strangers: dict[int, _Supervisor] = {}
@@ -128,7 +132,7 @@ class Relay:
                 self._introduce()
 
     def _accept(self) -> None:
-        if len(self._strangers) >= _MAX_STRANGERS:
+        if len(self._strangers) >= self._most_strangers:
             self._strangers.pop(next(iter(self._strangers))).socket.close()
         try:
             descriptor = self._listener._accept()[0]  # type: ignore[attr-defined]

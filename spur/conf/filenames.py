@@ -7,6 +7,7 @@ NO_ARRAY_TASK = 0xFFFFFFFE
 
 _PATTERN = re.compile(r"%([0-9]{0,9})(.)", re.DOTALL)
 _MAX_PADDING = 10
+_PATH_MAX = 4096
 
 
 def job_fields(job_id: int, sluid: str, name: str, user: str) -> dict[str, int | str]:
@@ -20,9 +21,11 @@ def expand(pattern: str, fields: Mapping[str, int | str]) -> str:
     if "\\" in pattern:
         return re.sub(r"\\(.?)", r"\1", pattern, flags=re.DOTALL)
 
-    def value(match: re.Match[str]) -> str:
-        found = "%" if match[0] == "%%" else fields.get(match[2], match[0])
-        width = min(int(match[1] or 0), _MAX_PADDING)
-        return found if isinstance(found, str) else f"{found:0{width}}"
-
-    return _PATTERN.sub(value, pattern)
+    name, *pieces = _PATTERN.split(pattern)
+    for digits, letter, text in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        if len(name) > _PATH_MAX:  # No file can have it, and it must not grow without bound.
+            break
+        found = "%" if digits + letter == "%" else fields.get(letter, f"%{digits}{letter}")
+        width = min(int(digits or 0), _MAX_PADDING)
+        name += (found if isinstance(found, str) else f"{found:0{width}}") + text
+    return name

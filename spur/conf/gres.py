@@ -37,6 +37,14 @@ def _files(text: str) -> tuple[str, ...]:
     return tuple(files)
 
 
+def _name(text: str) -> str:
+    if text.lower() == "gpu":
+        return "gpu"
+    if not re.fullmatch(r"[\w-]+", text, re.ASCII):
+        raise ValueError("expected a name such as gpu")
+    raise Unsupported(Severity.NOTICE, "Spur schedules whole GPUs only: remove the line")
+
+
 def _flags(text: str) -> tuple[str, ...]:
     given = words(text.lower())
     known = tuple(flag for flag in given if flag in ENVIRONMENT_FLAGS)
@@ -48,7 +56,7 @@ def _flags(text: str) -> tuple[str, ...]:
 _RECORD = Schema(
     [
         Key("NodeName", "nodes", hostlist.expand),
-        Key("Name", "name", str.lower),
+        Key("Name", "name", _name),
         Key("Type", "type", lambda text: text.lower() or None),
         Key("File", "files", _files),
         Key("Count", "count", parse_scaled),
@@ -69,23 +77,31 @@ def read_gres_conf(
     """The records that apply to each node. The file is optional."""
     if not path.exists():
         return {}
-    cores = {node.name: node.cores for node in nodes}
+    by_name = {node.name: node for node in nodes}
     records: defaultdict[str, list[GresRecord]] = defaultdict(list)
     for pairs in LineReader(path, _RECORD.spellings, report):
         fields = dict(_RECORD.fields(pairs, report))
-        names = [name for name in fields.pop("nodes", cores) if name in cores]
+        names = [name for name in fields.pop("nodes", by_name) if name in by_name]
         if "name" not in fields:
-            if fields:
+            if fields and not any(pair.name == "name" for pair in pairs):
                 report.error(pairs[0], "the line has no Name", "add Name=gpu")
             continue
         record = GresRecord(**fields)
-        if record.name == "gpu" and record.files and record.count not in (None, len(record.files)):
+        if record.files and record.count not in (None, len(record.files)):
             message = f"Count={record.count} is not the number of files, {len(record.files)}"
             report.error(pairs[0], message, "correct or remove Count")
         last_core = max(record.cores, default=0)
-        if small := next((name for name in names if cores[name] <= last_core), None):
-            message = f"Cores names core {last_core}, and {small} has {cores[small]} cores"
+        if small := next((name for name in names if by_name[name].cores <= last_core), None):
+            message = f"Cores names core {last_core}, and {small} has {by_name[small].cores} cores"
             report.error(pairs[0], message, "count cores, not threads, from 0")
+        if names and not any(_has_use_for(by_name[name].gres, record.type) for name in names):
+            message = f"the line is not honoured, as no Gres= of {names[0]} has such a GPU"
+            report.add(Severity.NOTICE, pairs[0], message, "make the two files agree")
         for name in names:
             records[name].append(record)
     return {name: tuple(applying) for name, applying in records.items()}
+
+
+def _has_use_for(gres: str, kind: str | None) -> bool:
+    kinds = {each.type for each in parse_gres(gres) if each.name == "gpu" and each.count}
+    return bool(kinds) and (kind is None or not kinds.isdisjoint((kind, None)))

@@ -14,7 +14,7 @@ _RANGE = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*")
 _DIGITS = re.compile(r"([0-9]+)")
 
 
-def expand(text: str) -> list[str]:
+def expand(text: str, most: int = MAX_HOSTS) -> list[str]:
     """Every name in `text`, in order. Raises ValueError, before any work, past the limits."""
     names: list[str] = []
     for expression in _EXPRESSION.findall(text):
@@ -26,8 +26,8 @@ def expand(text: str) -> list[str]:
         if sum(map(len, literals)) + sum(widest) > MAX_NAME_LENGTH:
             raise ValueError(f"a host name is longer than {MAX_NAME_LENGTH} characters")
         count = math.prod(sum(len(r) for r, _ in choice) for choice in choices)
-        if len(names) + count > MAX_HOSTS:
-            raise ValueError(f"a host list may name at most {MAX_HOSTS:,} hosts")
+        if len(names) + count > most:
+            raise ValueError(f"a host list may name at most {most:,} hosts")
         columns = [
             [f"{number:0{width}}{suffix}" for numbers, width in choice for number in numbers]
             for choice, suffix in zip(choices, literals[1:], strict=True)

@@ -86,6 +86,8 @@ class NodeLines:
         if where.value.upper() == "DEFAULT":
             self._defaults = fields
             return
+        if not where.value.strip(","):
+            self._report.error(where, "NodeName names no node", "give a name or a host list")
         if len(self.nodes) + len(names) > hostlist.MAX_HOSTS:
             self._report.error(where, "too many nodes", f"define at most {hostlist.MAX_HOSTS:,}")
             return

@@ -64,6 +64,19 @@ class _Formatter(logging.Formatter):
         return f"[{self.formatTime(record)}] {prefix}{printable(record.message)}"
 
 
+class _LogFile(logging.handlers.WatchedFileHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        """If the file is rotated away and cannot be made anew, the old one is kept."""
+        with contextlib.suppress(OSError):
+            open(self.baseFilename, "ab", opener=_open_private).close()
+            self.reopenIfNeeded()
+        logging.FileHandler.emit(self, record)
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 class Daemon:
     reading: Reading
 
@@ -98,9 +111,7 @@ class Daemon:
             try:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 Path(path).touch(mode=0o600)
-                self._log_file = logging.handlers.WatchedFileHandler(
-                    path, encoding="utf-8", errors="replace"
-                )
+                self._log_file = _LogFile(path, encoding="utf-8", errors="replace")
             except OSError as error:
                 raise CannotRun(f"cannot open the log file {path}: {error.strerror}") from error
             self._log_file.setFormatter(_Formatter())

@@ -5,6 +5,7 @@ they try to take its place.
 """
 
 import asyncio
+import contextlib
 import logging
 import os
 import secrets
@@ -34,20 +35,30 @@ class Keeper:
         self._watched = self._find_or_start()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
         while True:
-            with self._watched:
-                self._watched.setblocking(False)
-                try:
-                    await loop.sock_recv(self._watched, 1)
-                except ConnectionError:
-                    _log.debug("the front has gone")
+            await self._log_until_closed()
             if self._front:
                 _log.error("the front has ended with status %d", self._front.wait())
                 await asyncio.sleep(_CRASH_DELAY_S if self._front.returncode > 0 else 0)
                 self._front = None
             await asyncio.sleep(_RESTART_DELAY_S)
+            while not self._replace_front():
+                await asyncio.sleep(_CRASH_DELAY_S)
+
+    async def _log_until_closed(self) -> None:
+        """A front of this daemon's own writes its errors here."""
+        with self._watched, contextlib.suppress(ConnectionError):
+            self._watched.setblocking(False)
+            while text := await asyncio.get_running_loop().sock_recv(self._watched, 1 << 16):
+                _log.error("front: %s", text.decode(errors="replace").rstrip())
+
+    def _replace_front(self) -> bool:
+        try:
             self._watched = self._find_or_start()
+        except (OSError, CannotRun) as error:
+            _log.error("cannot start a front: %s", error)
+            return False
+        return True
 
     def _find_or_start(self) -> socket.socket:
         """A socket that closes when the front ends."""
@@ -73,7 +84,7 @@ class Keeper:
                 [sys.executable, "-P", "-m", "spur.cli.front", str(listener.fileno())],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=theirs.fileno(),
                 pass_fds=[listener.fileno()],
             )
         ours.sendall(self._settings)

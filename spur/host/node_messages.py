@@ -29,6 +29,8 @@ class StepEnded(Value, frozen=True, tag=True):
     problem: str = ""
     """Why the tasks could not be started."""
     node_at_fault: bool = False
+    is_lost: bool = False
+    """Its supervisor has gone without recording an end."""
 
 
 class Register(Value, frozen=True, tag=True):

@@ -17,13 +17,18 @@ from pathlib import Path
 
 import msgspec
 
-from spur.host.node_messages import StepEnded
+from spur import frames
+from spur.host.node_messages import SignalStep, StepEnded, Terminate
 
 Key = tuple[int, int]
 
 _FIFO_NAME = re.compile(r"([0-9a-f]+)\.(-?[0-9]+)\.ctl")
 _EXIT_BYTES = 2048
 _SIGKILL_STATUS = 9
+
+
+def send_order(fifo: int, order: SignalStep | Terminate) -> None:
+    os.write(fifo, frames.frame(0, msgspec.msgpack.encode(order)))
 
 
 class Spool:
@@ -42,6 +47,10 @@ class Spool:
         if not path.exists() or not path.read_text():
             path.write_text(secrets.token_hex(8))
         return f"{path.read_text()}:{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
+
+    def open_orders(self, key: Key) -> int:
+        """Raises OSError if the step has no supervisor."""
+        return os.open(self.path(key, "ctl"), os.O_WRONLY | os.O_NONBLOCK)
 
     def mark_started(self, key: Key) -> int:
         """The exit file, with its room taken now so that a full disk cannot lose the status."""
@@ -65,7 +74,7 @@ class Spool:
         except FileNotFoundError:
             return None
         except (OSError, msgspec.DecodeError):
-            return StepEnded(*key, _SIGKILL_STATUS, "its supervisor was killed")
+            return StepEnded(*key, _SIGKILL_STATUS, "its supervisor was killed", is_lost=True)
 
     def remove(self, key: Key) -> None:
         # The FIFO goes last: it is how a step is found.

@@ -27,9 +27,9 @@ class StepZygote(Zygote):
     def clear_up(self, pid: int, exit_code: int) -> None:
         """A supervisor that was killed has left its tasks here. None may outlive the step."""
         killed: set[int] = set()
-        while exit_code and (orphans := set(family.descendants(spare=self.leashes)) - killed):
-            family.send_signal(orphans, signal.SIGKILL)
-            killed |= orphans
+        while exit_code and not killed.issuperset(orphans := family.descendants(self.leashes)):
+            family.kill(orphans)
+            killed.update(orphans)
 
 
 if __name__ == "__main__":

@@ -81,9 +81,9 @@ class Supervisor:
         return StepEnded(*key, self._status, self._problem)
 
     def _start_tasks(self) -> None:
-        # The tasks inherit the limit that spurd had. This process needs three more for each.
+        # The tasks inherit the limit that spurd had. This process needs six more for each.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        soft = min(hard, self._facts.file_limit + 3 * (len(self._launch.ranks) - 1))
+        soft = min(hard, self._facts.file_limit + 6 * (len(self._launch.ranks) - 1))
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
         stdio = {}
         try:
@@ -121,7 +121,7 @@ class Supervisor:
                 if self._stdio.is_flushed() or now >= wake_at:
                     return
             elif now >= self._kill_at or (not self._ranks and self._kill_at == math.inf):
-                family.send_signal(family.descendants(), signal.SIGKILL)
+                family.kill(family.descendants())
                 wake_at = now + _SWEEP_INTERVAL_S
             self._wait(exits, wake_at - now)
 

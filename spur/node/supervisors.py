@@ -5,15 +5,17 @@ import contextlib
 import logging
 import os
 import select
+import signal
 from collections.abc import Callable
 
 import msgspec
 
-from spur import frames
 from spur.host.node_messages import Launch, SignalStep, StepEnded, Terminate
+from spur.host.sluid import format_sluid
 from spur.node import spurstepd
-from spur.node.spool import Key, Spool
+from spur.node.spool import Key, Spool, send_order
 from spur.node.tasks import NodeFacts
+from spur.process import family
 from spur.process.zygote import ZygoteHandle, memory_file
 
 _ZYGOTE_PATIENCE_MS = 10_000
@@ -22,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 class Supervisors:
     def __init__(self, facts: NodeFacts, on_end: Callable[[StepEnded], None]) -> None:
-        self._spool, self._on_end = Spool(facts.spool_dir), on_end
+        self._name, self._spool, self._on_end = facts.name, Spool(facts.spool_dir), on_end
         self._zygote = ZygoteHandle(spurstepd.__name__, msgspec.msgpack.encode(facts))
         self._zygote.start()
         self.running: dict[Key, int] = {}
@@ -48,7 +50,7 @@ class Supervisors:
     def forward(self, order: SignalStep | Terminate) -> None:
         if (fifo := self.running.get((order.sluid, order.step_id))) is not None:
             with contextlib.suppress(BrokenPipeError, BlockingIOError):
-                os.write(fifo, frames.frame(0, msgspec.msgpack.encode(order)))
+                send_order(fifo, order)
 
     def forget(self, key: Key) -> None:
         if self.ended.pop(key, None):
@@ -68,9 +70,7 @@ class Supervisors:
             self._zygote.fork(task.fileno(), leash.fileno())
 
     def _watch(self, key: Key) -> None:
-        self.running[key] = fifo = os.open(
-            self._spool.path(key, "ctl"), os.O_WRONLY | os.O_NONBLOCK
-        )
+        self.running[key] = fifo = self._spool.open_orders(key)
         self._keys[fifo] = key
         self._deaths.register(fifo, select.EPOLLERR)
 
@@ -78,7 +78,7 @@ class Supervisors:
         try:
             self._watch(key)
         except OSError:
-            if ended := self._spool.read_end(key):
+            if ended := self._read_end(key):
                 self.ended[key] = ended
             else:
                 self._spool.remove(key)  # The controller will send it again.
@@ -89,7 +89,17 @@ class Supervisors:
             os.close(fifo)
             del self.running[key := self._keys.pop(fifo)]
             problem = f"cannot start a step supervisor, or write to {self._spool.folder}"
-            self._end(self._spool.read_end(key) or StepEnded(*key, 1 << 8, problem, True))
+            self._end(self._read_end(key) or StepEnded(*key, 1 << 8, problem, True))
+
+    def _read_end(self, key: Key) -> StepEnded | None:
+        if (ended := self._spool.read_end(key)) and ended.is_lost:
+            # If its zygote had died too, nothing else is left to know its tasks by.
+            marks = (
+                f"SLURM_JOB_SLUID={format_sluid(key[0])} SLURM_STEP_ID={key[1]}"
+                f" SLURMD_NODENAME={self._name}"
+            )
+            family.send_signal(family.marked_with(set(marks.encode().split())), signal.SIGKILL)
+        return ended
 
     def _end(self, ended: StepEnded) -> None:
         if ended.problem:

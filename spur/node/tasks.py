@@ -69,13 +69,14 @@ class Launcher:
 
     def enter(self, work_dir: str, umask: int) -> bytes:
         """Returns a complaint for the job's output if it has to run elsewhere."""
-        self._work_dir = work_dir
+        self._work_dir = self.variables["PWD"] = work_dir
         os.umask(umask)
         with self.as_owner():
             try:
                 os.chdir(work_dir)
             except OSError as error:
                 os.chdir(_FALLBACK_DIR)
+                self.variables["PWD"] = _FALLBACK_DIR
                 why = f"{error.strerror}: going to {_FALLBACK_DIR} instead"
                 return log_line(f"couldn't chdir to `{work_dir}': {why}")
         return b""
@@ -142,7 +143,6 @@ class Launcher:
         environment = {name: value for name, _, value in pairs if name}
         environment.setdefault(b"TMPDIR", b"/tmp")
         own = {
-            "PWD": self._work_dir if os.path.isdir(self._work_dir) else _FALLBACK_DIR,
             "SLURMD_NODENAME": facts.name,
             "SLURM_CONF": facts.config_path,
             "SLURM_GTIDS": ",".join(map(str, launch.ranks)),

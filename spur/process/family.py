@@ -5,7 +5,7 @@ import ctypes
 import os
 import signal
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
@@ -29,22 +29,40 @@ def watch_children() -> int:
     return readable
 
 
-def descendants(spare: Collection[int] = ()) -> list[int]:
-    """Parents come before their children. The families of `spare` are left out."""
-    children = defaultdict(list)
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", 0) as stat:
-            children[int(stat.read(1024).rpartition(b")")[2].split()[1])].append(int(name))
+def descendants(spare: Collection[int] = ()) -> dict[int, int]:
+    """Their process groups by pid, parents first. The families of `spare` are left out."""
+    children, groups = defaultdict(list), {}
+    for pid, stat in _read_of_each("stat"):
+        if fields := stat.rpartition(b")")[2].split():
+            children[int(fields[1])].append(pid)
+            groups[pid] = int(fields[2])
     found = [pid for pid in children.pop(os.getpid(), ()) if pid not in spare]
     for pid in found:
         found += children.pop(pid, ())
-    return found
+    return {pid: groups[pid] for pid in found}
+
+
+def kill(family: Mapping[int, int]) -> None:
+    """By group too, which catches a process that forks and exits faster than it can be listed."""
+    groups = set(family.values()) - {os.getpgrp()}
+    send_signal([*(-group for group in groups if group > 1), *family], signal.SIGKILL)
+
+
+def marked_with(variables: Set[bytes]) -> list[int]:
+    """The processes that started with all these `name=value` in their environment."""
+    return [pid for pid, text in _read_of_each("environ") if variables <= set(text.split(b"\0"))]
 
 
 def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def _read_of_each(name: str) -> Iterator[tuple[int, bytes]]:
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb", 0) as file:
+            yield int(pid), file.readall()
 
 
 def _set(option: int, value: int) -> None:

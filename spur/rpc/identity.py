@@ -31,11 +31,13 @@ def read_key(config: Config) -> bytes:
     path = config.beside(KEY_FILE)
     try:
         with open(path, "rb") as file:
-            mode, key = os.fstat(file.fileno()).st_mode, file.read(MAX_KEY_BYTES + 1)
+            found, key = os.fstat(file.fileno()), file.read(MAX_KEY_BYTES + 1)
     except OSError as error:
         fix = "make one with `spur key new`, and give every host and SlurmUser the same"
         raise CannotRun(f"cannot read the cluster key {path}: {error.strerror}; {fix}") from error
-    if mode & stat.S_IRWXO:
+    if os.geteuid() not in (0, found.st_uid):  # Commands trust only root and the key's owner.
+        raise CannotRun(f"the cluster key {path} must be this user's; chown {os.geteuid()} it")
+    if found.st_mode & stat.S_IRWXO:
         raise CannotRun(f"the cluster key {path} is open to all users; chmod 600 it")
     if not MIN_KEY_BYTES <= len(key) <= MAX_KEY_BYTES:
         raise CannotRun(f"the cluster key {path} must be {MIN_KEY_BYTES} bytes to 1 MiB long")

@@ -94,7 +94,8 @@ class FakeNode:
 
     def reboot(self) -> None:
         self._boots += 1
-        self.running, self.terminating, self.ended = {}, {}, {}
+        for key in list(self.running):  # The spool is still there.
+            self.end(StepEnded(*key, 9, "its supervisor was killed", is_lost=True))
 
 
 class FakeSwitch:

@@ -30,7 +30,7 @@ _CONFIG = Config(
     gres_types=("gpu",),
     default_memory_per_cpu_mib=500,
     min_job_age_s=0,
-    node_timeout_s=120,
+    node_timeout_s=60,
     requeue_delay_s=2,
     return_to_service=1,
     nodes=tuple(
@@ -58,6 +58,7 @@ class Simulation:
         self._numbers = itertools.count(1 << 32)
         self._open_calls: dict[int, tuple[calls.Call, float]] = {}
         self._inbox: list[Event] = []
+        self._hung_until: dict[str, float] = {}
         self._is_stormy = True
 
     def run(self, moves: int) -> None:
@@ -71,7 +72,7 @@ class Simulation:
             self._user_submits: 5,
             self._user_creates_step: 3,
             self._user_controls_job: 2,
-            self._operator_changes_node: 1,
+            self._operator_changes_node: 3,
             self._client_repeats: 3,
             self._node_repeats: 1,
             self._node_fails: 1,
@@ -86,6 +87,7 @@ class Simulation:
     def _come_to_rest(self) -> None:
         """With no more faults, every job must finish."""
         cluster, self._is_stormy = self.cluster, False
+        self._hung_until.clear()
         for _ in range(2000):
             for node in cluster.nodes.values():
                 self._node_connects(node)
@@ -179,7 +181,7 @@ class Simulation:
         node = node or self._some_node()
         if node.connection and not node.connection.is_open:
             self._break_connection(node)
-        if not node.connection:
+        if not node.connection and not self._is_hung(node):
             self.cluster.connect(node)
 
     def _node_hears(self, node: FakeNode | None = None) -> None:
@@ -191,7 +193,9 @@ class Simulation:
 
     def _processes_exit(self, node: FakeNode | None = None) -> None:
         node = node or self._some_node()
-        if keys := list(node.terminating or node.running):
+        may_finish = not self._is_stormy or self._chance(0.3)  # So that nodes are mostly busy.
+        keys = list(node.terminating or (node.running if may_finish else ()))
+        if keys and not self._is_hung(node):
             key, is_at_fault = self._random.choice(keys), self._is_stormy and self._chance(0.02)
             status = 15 if key in node.terminating else self._random.choice([0, 0, 0, 3 << 8])
             report = StepEnded(*key, status, "broken spool" * is_at_fault, is_at_fault)
@@ -206,6 +210,12 @@ class Simulation:
         if self._chance(0.3):
             self.tally["reboots"] += 1
             node.reboot()
+        elif self._chance(0.4):
+            self._hung_until[node.name] = self.cluster.now + _CONFIG.node_timeout_s + 10
+
+    def _is_hung(self, node: FakeNode) -> bool:
+        """For long enough to be written off, with its processes still there."""
+        return self.cluster.now < self._hung_until.get(node.name, 0)
 
     def _break_connection(self, node: FakeNode) -> None:
         """The controller may not hear of it before the node calls again."""
@@ -252,7 +262,7 @@ class Simulation:
             self._send(verb((calls.JobRef(self._random.choice(ids)),)))
 
     def _operator_changes_node(self) -> None:
-        state = self._random.choice(["DOWN", "DRAIN", "IDLE", "IDLE", "IDLE"])
+        state = self._random.choice(["DOWN", "DRAIN", *["IDLE"] * 8])
         self._send(calls.UpdateNodes("ALL" if state == "IDLE" else self._some_node().name, state))
 
     def _send(self, request: calls.Request) -> None:

@@ -86,7 +86,7 @@ def new(file: Path | None) -> None:
         create_key(file)
     except FileExistsError:
         raise click.ClickException(f"{file} exists; remove it first to replace the key") from None
-    click.echo(f"Wrote {file}. Copy it to every host, readable by SlurmUser and root alone.")
+    click.echo(f"Wrote {file}. Copy it to every host, owned by SlurmUser, with mode 600.")
 
 
 def _config_path() -> Path:

@@ -1,5 +1,6 @@
 """spur up and spur down: a cluster of one's own, on one machine, with no root."""
 
+import contextlib
 import os
 import pwd
 import shutil
@@ -16,7 +17,9 @@ import click
 
 from spur.cli import discovery
 from spur.conf.load import read_config
+from spur.host.node_messages import Terminate
 from spur.node import hardware
+from spur.node.spool import Spool, send_order
 from spur.process import family
 from spur.process.locks import live_pid
 from spur.rpc.identity import KEY_FILE, create_key
@@ -133,12 +136,28 @@ class Cluster:
         return len(names)
 
     def stop(self) -> bool:
-        if not self.daemons():
-            return False
-        if self._run("scontrol", "ping").endswith("UP\n"):
+        was_up = bool(self.daemons())
+        if was_up and self._run("scontrol", "ping").endswith("UP\n"):
             self._end_jobs()
         self._end_daemons()
-        return True
+        # A daemon that had died could not pass the cancellation on.
+        if self._terminate_steps():
+            was_up = True
+            _wait_until(lambda: not self._terminate_steps(), self._job_patience_s())
+        return was_up
+
+    def _terminate_steps(self) -> int:
+        """Returns how many are still running."""
+        count = 0
+        for spool in map(Spool, map(str, self.folder.glob("spool/*/"))):
+            for key in spool.keys():  # noqa: SIM118
+                with contextlib.suppress(OSError), open(spool.open_orders(key), "wb", 0) as fifo:
+                    count += 1
+                    send_order(fifo.fileno(), Terminate(*key, "DUE TO SHUTDOWN"))
+        return count
+
+    def _job_patience_s(self) -> int:
+        return read_config(self.config).config.kill_wait_s + 15
 
     def daemons(self) -> list[int]:
         return list(filter(None, map(live_pid, self.folder.glob("run/*.pid"))))
@@ -163,7 +182,7 @@ class Cluster:
         for name in open_states:
             self._run("scontrol", "update", f"PartitionName={name}", "State=DOWN")
         self._run("scancel", "--state=RUNNING,CONFIGURING")
-        patience_s = read_config(self.config).config.kill_wait_s + 15
+        patience_s = self._job_patience_s()
         if not _wait_until(lambda: not self._run("squeue", "-ah", "-t", "R,CF,CG"), patience_s):
             click.echo(
                 "Some jobs are still completing, and will go on at the next start.", err=True

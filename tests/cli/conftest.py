@@ -44,7 +44,7 @@ class InMemorySession(Session):
     def save(self, checkpoint):
         self.checkpoint = checkpoint
 
-    async def _exchange(self, request, wait_s):
+    async def _exchange(self, request, token, wait_s):
         msgspec.msgpack.encode(request)
         peer, call = self._cluster.client, Call(0, self.user, request)
         peer.from_controller.clear()

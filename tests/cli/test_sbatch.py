@@ -94,8 +94,10 @@ def test_faulty_directives(run, cluster, directive, code, message):
         ("#!/bin/sh\n".encode("utf-16"), "UTF-16"),
         (b"#!/bin/sh\n#SBATCH -J caf\xe9\n", "not valid UTF-8"),
         (b"#!" + b"x" * (4 << 20), "over the limit of 4,194,304 bytes"),
+        (b"#!/bin/sh\n" + b"#SBATCH hetjob\n" * 200, "may have 128 components"),
+        (b"#!/bin/sh\n" + b"#SBATCH -x a[1-250000]\n" * 5000, "4,096 option words"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_faulty_script_gets_one_line(run, script, message):
     result = run("sbatch job.sh", script=script)

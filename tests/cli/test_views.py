@@ -127,6 +127,7 @@ def test_updates_and_filters_reach_the_right_jobs(busy):
         ("scancel -u nobody_here", "scancel: error: Invalid user: nobody_here", 1),
         ("scontrol frobnicate", "invalid keyword: frobnicate", 1),
         ("scontrol hold 3", "Job has already finished for job 3\nslurm_suspend error:", 1),
+        ("scontrol requeue 1.0", "scontrol: error: a step can only be cancelled", 1),
         ("scontrol requeue 4", "Job is pending execution for job 4", 1),
         ("scontrol update JobId=1 Partition=main", "Job is no longer pending execution", 1),
         (
@@ -147,3 +148,15 @@ def test_a_name_cannot_forge_a_line_or_drive_the_terminal(run):
     run("sbatch -J 'a\n9 R \x1b[2J' --wrap true")
     assert run("squeue -ho %j").out == "a\\n9 R \\x1b[2J\n"
     assert run("scontrol -o show job").out.count("\n") == 1
+
+
+def test_more_jobs_than_one_request_takes_are_all_cancelled(run, cluster):
+    for _ in range(300):
+        cluster.submit(hold=True)
+    assert run("scancel --me") == ("", "", 0)
+    assert run("squeue -h").out == ""
+
+
+def test_a_file_name_pattern_cannot_inflate_a_listing(run):
+    run(f"sbatch -J {'n' * 4096} -o {'%x' * 2048} --wrap true")
+    assert len(run("scontrol show job").out) < 30_000

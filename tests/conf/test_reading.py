@@ -106,6 +106,7 @@ def test_a_key_that_is_not_honoured_is_named_but_is_no_fault(write, line):
         ("Include missing.conf", "missing.conf"),
         ("NodeName=n[1-99999][1-99999]", "at most 250,000"),
         ("NodeName=n[3-1]", "invalid range"),
+        ("NodeName=", "names no node"),
         ('Reason="open', "quote"),
         ("SwitchType=switch/lua", "Unable to stat"),
     ],
@@ -114,3 +115,18 @@ def test_faults(write, line, message):
     result = check(write(SITE + line))
     assert result.exit_code == 1
     assert message in result.output
+
+
+@pytest.mark.parametrize(
+    ("line", "finding"),
+    [
+        ("Name=gpus File=/dev/x", "notice: Name=gpus is not honoured"),
+        ("Name=gpu Type=v100 File=/dev/x", "notice: the line is not honoured"),
+        ("Name=gpu Count=2 File=/dev/x", "error: Count=2 is not the number of files"),
+        ("Name=gpu Cores=0-16", "error: Cores names core 16"),
+        ("Name= File=/dev/x", "error: Name= is not valid"),
+    ],
+)
+def test_no_line_of_gres_conf_is_silently_ignored(write, tmp_path, line, finding):
+    (tmp_path / "gres.conf").write_text(line)
+    assert f"gres.conf:1: {finding}" in check(write()).output

@@ -58,6 +58,15 @@ def test_the_warning_and_the_time_limit_come_on_time(cluster):
     assert (cluster.job(job).state, cluster.job(job).reason) == ("TIMEOUT", "TimeLimit")
 
 
+def test_a_warning_that_falls_due_during_a_restart_waits_for_the_node(cluster):
+    cluster.submit(time_limit_min=2, warning=WarningSignal(12, 60, batch_only=True))
+    cluster.crash()
+    cluster.advance(70)
+    cluster.connect(node := cluster.nodes["n3"])
+    cluster.advance(2)
+    assert [each.number for each in node.signals] == [12]
+
+
 def test_a_requeue_makes_a_new_run_after_the_delay(cluster):
     first = cluster.job(job := cluster.submit())
     cluster.call(calls.Requeue((JobRef(job),)), OWNER)

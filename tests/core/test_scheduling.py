@@ -134,6 +134,7 @@ def test_cores_come_from_the_socket_of_the_gpu(make_config):
     ("asked", "code", "named"),
     [
         ({"min_nodes": 9}, ErrorCode.TOO_MANY_CPUS, "9 nodes"),
+        ({"tasks": 5000, "overcommit": True}, ErrorCode.TOO_MANY_CPUS, "10 nodes"),
         ({"cpus_per_task": 64}, ErrorCode.TOO_MANY_CPUS, "64 CPUs"),
         ({"memory_per_node_mib": 1 << 20}, ErrorCode.NO_SUCH_NODES, "1T of memory"),
         ({"tres_per_node": "gres/gpu:9"}, ErrorCode.NO_SUCH_NODES, "gpu:9 per node"),
@@ -177,11 +178,19 @@ def test_components_start_together_or_not_at_all(cluster):
     assert {cluster.job(leader + i).phase for i in (0, 1)} == {Phase.PENDING}
 
 
-def test_components_that_cannot_fit_together_block_nobody(cluster):
+def test_components_that_cannot_fit_together_are_refused(cluster):
     spec = job_spec(required_nodes="n3", exclusive=True)
-    leader = cluster.call(calls.Submit((spec, spec), b"#!", b""), OWNER).job_id
-    assert cluster.job(leader).reason == "BadConstraints"
-    assert cluster.job(cluster.submit()).state == "RUNNING"
+    with pytest.raises(Refusal, match="not available"):
+        cluster.call(calls.Submit((spec, spec), b"#!", b""), OWNER)
+
+
+def test_changing_a_component_lets_its_stalled_group_start(cluster):
+    cluster.call(calls.UpdateNodes("n3", "DRAIN", "fan"))
+    specs = job_spec(), job_spec(required_nodes="n3")
+    leader = cluster.call(calls.Submit(specs, b"#!", b""), OWNER).job_id
+    assert cluster.job(leader).reason == "ReqNodeNotAvail"
+    cluster.call(calls.UpdateJobs((JobRef(leader, 1),), resource_fields=("required_nodes",)))
+    assert cluster.job(leader).state == "RUNNING"
 
 
 class Greedy:

@@ -46,6 +46,17 @@ def test_a_wrong_or_unsafe_configuration_stops_the_daemons(new_site, extra, name
         assert named in done.stderr
 
 
+def test_a_log_that_cannot_be_made_anew_does_not_stop_the_controller(new_site):
+    site = new_site(nodes=1).start()
+    site.sh("mv controller.log old.log; mkdir controller.log")
+    site.sh("scontrol update NodeName=n1 State=DRAIN Reason=first; rmdir controller.log")
+    site.sh("scontrol update NodeName=n1 State=DOWN Reason=second")
+    assert ("first" in site.read("old.log"), "second" in site.read("controller.log")) == (
+        True,
+        True,
+    )
+
+
 def test_a_key_that_others_can_read_is_refused(new_site):
     site = new_site()
     (site.folder / "slurm.key").chmod(0o644)
@@ -90,6 +101,11 @@ def test_up_and_down_with_no_variable_set(new_site):
 
         site.sh(f"{plain} spur up")
         wait_until(lambda: site.read("later") == "ran\n")
+
+        site.sh(f"{plain} sbatch --wrap 'echo $$ > orphan; sleep 600'")
+        pid = site.wait_for_pid("orphan")
+        site.sh(f"kill -9 $(cat .local/state/spur/current/run/spurctld.pid); {plain} spur down")
+        assert not is_alive(pid)
     finally:
         site.sh(f"{plain} spur down")
 

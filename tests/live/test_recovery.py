@@ -154,3 +154,25 @@ def test_a_full_disk_refuses_changes_and_answers_queries(new_site):
     resource.prlimit(controller, resource.RLIMIT_FSIZE, (unlimited, unlimited))
     site.wait_for(running, "COMPLETED")
     assert site.submit("--wrap true") == running + 1
+
+
+def test_tasks_are_killed_even_if_their_zygote_died_before_their_supervisor(new_site):
+    site = new_site(nodes=1).start()
+    job = site.submit("--wrap 'echo $$ > pid; exec sleep 600'")
+    supervisor = psutil.Process(pid := site.wait_for_pid("pid")).parent()
+    supervisor.parent().kill()
+    supervisor.kill()
+    site.wait_for(job, "FAILED")
+    wait_until(lambda: not is_alive(pid))
+
+
+def test_a_reboot_requeues_although_the_spool_is_still_there(new_site):
+    site = new_site(nodes=1).start()
+    job = site.submit("--wrap 'echo $$ > pid; [ $SLURM_RESTART_COUNT = 1 ] || exec sleep 600'")
+    site.wait_for_pid("pid")
+    site.kill("n1")
+    for process in site.processes("spurstepd"):
+        process.kill()
+    site.write("spool/n1/id", "another boot")
+    site.start("n1")
+    site.wait_for(job, "COMPLETED")

@@ -93,6 +93,12 @@ def test_steps_that_do_not_fit_side_by_side_take_turns(site):
     assert site.read("job.out").split() == ["alone"] * 3
 
 
+def test_as_many_tasks_as_a_node_takes_with_the_usual_limit_on_files(new_site):
+    site = new_site(nodes=1).start("controller")
+    site.sh("ulimit -Sn 1024; spurd -N n1")
+    assert site.sh("srun -O -n512 echo | wc -l") == "512"
+
+
 def test_srun_ignores_a_connection_without_the_secret(site):
     with site.popen("exec srun sh -c 'echo up; until [ -e go.txt ]; do sleep 0.02; done'") as srun:
         srun.stdout.readline()

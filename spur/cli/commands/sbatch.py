@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from spur.cli import directives
 from spur.cli.job_options import JOB_OPTIONS, appends, exported_environment, job_spec, overlay
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.options import MAX_OPTIONS, Option, Table, Values, unsupported
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.host.calls import Listing, Submit, Submitted, WaitForJob
 from spur.host.errors import Refusal
+from spur.host.limits import MAX_COMPONENTS, check_spec_sizes
 from spur.host.records import Outcome
 from spur.host.specs import JobSpec, Script
 from spur.status import exit_code
@@ -51,9 +52,17 @@ async def main(session: Session) -> int:
         return 0
     script, name = await _read_script(session, command_line, operands)
     components = _merge(session, _read_header(session, script, name, command_line[0]), command_line)
-    specs = tuple(_spec(session, values, name, operands) for values in components)
-    first = components[0]
+    first, *others = components
+    specs = (
+        _spec(session, first, name, operands),
+        *(_spec(session, v, name, operands[:1]) for v in others),
+    )
+    if "verbose" in first:
+        for values in components:
+            session.complain(f"sbatch: options in force: {values}")
     try:
+        for spec in specs:
+            check_spec_sizes(spec)
         request = Submit(specs, script, exported_environment(session, first))
         job_id = (await session.call(request, Submitted)).job_id
     except Refusal as refusal:
@@ -76,10 +85,18 @@ def _read_command_line(words: list[str]) -> tuple[list[Values], list[str]]:
     """The options of each component, between colons, and the script with its arguments."""
     values, operands = OPTIONS.parse(words)
     components = [values]
-    while operands[:1] == [":"] and len(components) < 1000:
+    while operands[:1] == [":"]:
         values, operands = OPTIONS.parse(operands[1:])
         components.append(values)
+        _check_extent(len(components), len(words) - len(operands))
     return components, operands
+
+
+def _check_extent(components: int, words: int) -> None:
+    if components > MAX_COMPONENTS or words > MAX_OPTIONS:
+        raise Failure(
+            f"a job may have {MAX_COMPONENTS} components and {MAX_OPTIONS:,} option words"
+        )
 
 
 async def _read_script(
@@ -112,7 +129,9 @@ async def _read_script(
 
 def _read_header(session: Session, script: bytes, name: str, given: Values) -> list[Values]:
     header = []
-    for words in directives.sbatch_words(script, name, session.warn):
+    components = directives.sbatch_words(script, name, session.warn)
+    _check_extent(len(components), sum(map(len, components)))
+    for words in components:
         values, strays = OPTIONS.parse(words)
         if strays:
             raise Failure(f"Invalid directive found in batch script: {strays[0][:200]}", 255)

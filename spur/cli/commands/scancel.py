@@ -2,14 +2,15 @@
 
 import signal
 
+from msgspec.structs import replace
+
 from spur.cli import job_filter
 from spur.cli.options import Option, Table, Values, unsupported
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_job_ref, parse_signal
 from spur.cli.views.job_states import parse_states
-from spur.conf import hostlist
 from spur.conf.schema import words
-from spur.host.calls import Cancel, JobRef, Listing, ListJobs, Signal, SignalScope, Verdicts
+from spur.host.calls import Cancel, JobRef, Listing, ListJobs, Signal, SignalScope
 from spur.host.errors import ErrorCode, Refusal
 
 OPTIONS = Table(
@@ -24,7 +25,7 @@ OPTIONS = Table(
         Option(
             "-n --name --jobname=NAME", "only jobs with this name", lambda t: [t], "SCANCEL_NAME"
         ),
-        Option("-w --nodelist=HOSTS", "only jobs on these nodes", hostlist.expand),
+        Option("-w --nodelist=HOSTS", "only jobs on these nodes"),
         Option("-p --partition=NAME", "only jobs in this partition", words, "SCANCEL_PARTITION"),
         Option("-q --qos=NAME", "only jobs with this QOS", words, "SCANCEL_QOS"),
         Option("-Q --quiet", "say nothing of jobs that are already gone"),
@@ -51,26 +52,25 @@ async def main(session: Session) -> int:
     has_filter = not job_filter.FILTERS.isdisjoint(values)
     if not refs and not has_filter:
         raise Failure("No job identification provided")
+    request = _request(values, refs)
     try:
-        targets = tuple(await _filtered(session, values, refs) if has_filter else refs)
-        request = _request(targets, values)
-        verdicts = await session.call(request, Verdicts)
+        targets = await _filtered(session, values, refs, request) if has_filter else refs
+        verdicts = await session.control(lambda jobs: replace(request, jobs=jobs), targets)
     except Refusal as refusal:
         raise session.fail("scancel: error: Kill job error: ", refusal) from None
 
+    harmless = set(_GONE if has_filter or isinstance(request, Cancel) or "quiet" in values else ())
+    if not refs and "user" not in values:  # Others' jobs may happen to match a name or partition.
+        harmless.add(ErrorCode.ACCESS_DENIED)
     code = 0
-    for ref, refused in zip(targets, verdicts.refusals, strict=False):
+    for ref, refused in zip(targets, verdicts, strict=False):
         if "verbose" in values:
             verb = f"Signal {request.number} to" if isinstance(request, Signal) else "Terminating"
             session.complain(f"scancel: {verb} job {ref.id}")
-        is_fine = not refused or (
-            refused.code in _GONE
-            and (has_filter or isinstance(request, Cancel) or "quiet" in values)
-        )
-        if refused and (not is_fine or "verbose" in values):
+        if refused and (refused.code not in harmless or "verbose" in values):
             detail = f" ({refused.detail})" if refused.detail else ""
             session.error(f"Kill job error on job id {ref.id}: {refused.code.text}{detail}")
-            code = code if is_fine else refused.code % 256
+            code = code if refused.code in harmless else refused.code % 256
     return code
 
 
@@ -81,7 +81,9 @@ def _ref(word: str) -> JobRef:
         raise Failure(f"Invalid job id {word[:64]}") from None
 
 
-async def _filtered(session: Session, values: Values, refs: list[JobRef]) -> list[JobRef]:
+async def _filtered(
+    session: Session, values: Values, refs: list[JobRef], request: Cancel | Signal
+) -> list[JobRef]:
     uids = job_filter.chosen_uids(session, values)
     if uids == ():
         raise Failure("no job is cancelled")
@@ -90,23 +92,17 @@ async def _filtered(session: Session, values: Values, refs: list[JobRef]) -> lis
     if refs:
         ids = {job.id for job in jobs}
         return [ref for ref in refs if ref.id + (ref.component or 0) in ids]
-    # Others' jobs that merely match a name or partition are not this user's business.
-    is_operator = session.user.uid == 0 or session.user.name == session.config.slurm_user
-    jobs = [job for job in jobs if is_operator or uids or job.user.uid == session.user.uid]
-    if isinstance(_request((), values), Signal):
+    if isinstance(request, Signal):
         jobs = [job for job in jobs if job.state == "RUNNING"]
     ids = {job.id for job in jobs}
     return [JobRef(job.id) for job in jobs if job.id == job.leader_id or job.leader_id not in ids]
 
 
-def _request(targets: tuple[JobRef, ...], values: Values) -> Cancel | Signal:
-    number = values.get("signal", signal.SIGKILL.value)
-    if number == signal.SIGKILL and not (
-        "signal" in values and any(t.step_id is not None for t in targets)
-    ):
-        return Cancel(targets)
+def _request(values: Values, refs: list[JobRef]) -> Cancel | Signal:
+    """With no jobs in it yet. SIGKILL for a whole job cancels it."""
+    number = values.get("signal")
+    if not number or (number == signal.SIGKILL and all(ref.step_id is None for ref in refs)):
+        return Cancel(())
     if "full" in values:
-        return Signal(targets, number, SignalScope.EVERYTHING)
-    return Signal(
-        targets, number, SignalScope.BATCH_SHELL if "batch" in values else SignalScope.STEPS
-    )
+        return Signal((), number, SignalScope.EVERYTHING)
+    return Signal((), number, SignalScope.BATCH_SHELL if "batch" in values else SignalScope.STEPS)

@@ -12,7 +12,6 @@ from spur.cli.views.columns import Fields
 from spur.cli.views.facts import Viewer
 from spur.cli.views.job_fields import job_fields, step_fields
 from spur.cli.views.job_states import parse_states
-from spur.conf import hostlist
 from spur.conf.schema import words
 from spur.host.calls import JobRef, Listing, ListJobs
 from spur.host.errors import Refusal
@@ -43,7 +42,7 @@ OPTIONS = Table(
         Option("--me", "only your own jobs"),
         Option("-n --name=NAMES", "only jobs with these names", words, "SQUEUE_NAMES"),
         Option("--noconvert", "sizes in MiB"),
-        Option("-w --nodelist=HOSTS", "only jobs on these nodes", hostlist.expand),
+        Option("-w --nodelist=HOSTS", "only jobs on these nodes"),
         Option("-h --noheader", "no header line"),
         Option("--only-job-state", "just ids and states"),
         Option("-p --partition=NAMES", "only jobs in these", words, "SQUEUE_PARTITION"),

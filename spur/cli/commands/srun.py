@@ -101,8 +101,8 @@ async def main(session: Session) -> int:
         return 0
     if not argv:
         raise Failure("srun: fatal: No command given to execute.", verbatim=True)
-    if ":" in argv[:1]:
-        raise Failure("steps that span components are not supported: use --het-group=N")
+    if ":" in argv:
+        raise Failure("a lone `:` starts another component, and steps cannot span components")
     values = overlay(OPTIONS.from_environment(session), given)
     if session.checkpoint:
         job_id, *step = map(int, session.checkpoint.split())
@@ -113,6 +113,8 @@ async def main(session: Session) -> int:
         if ignored := [f"--{name}" for name in _OF_JOBS_ONLY.split() if name in given]:
             session.warn(f"{', '.join(ignored)} cannot apply to a step of an existing job")
         return await _run_step(session, job, _with_job_defaults(session, values), argv)
+    if "het-group" in values:
+        raise Failure("--het-group needs a job to run in")
     return await _run_job(session, values, argv)
 
 

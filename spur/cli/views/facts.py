@@ -21,12 +21,13 @@ class Viewer:
         self.now = now
         self.size = format_mib if convert_units else "{}M".format
         self.group_name = cache(group_name)
+        self._second = cache(lambda at: time.strftime(self._time_format, time.localtime(at))[:128])
         wish = session.environment.get("SLURM_TIME_FORMAT", "")
         is_usable = "%" in wish and wish.isascii() and len(wish) <= _MAX_TIME_FORMAT_LENGTH
         self._time_format = wish if is_usable else "%Y-%m-%dT%H:%M:%S"
 
     def moment(self, when: float | None, unknown: str = "Unknown") -> str:
-        return time.strftime(self._time_format, time.localtime(when))[:128] if when else unknown
+        return self._second(int(when)) if when else unknown
 
     def seconds_run(self, job: Job) -> int:
         return max(0, int(job.ended_at or self.now) - int(job.started_at)) if job.started_at else 0
@@ -105,7 +106,7 @@ def exit_pair(status: int) -> str:
 def stdio_path(job: Job, pattern: str) -> str:
     if not pattern or not job.is_batch:
         return ""
-    if pattern.lower() == "none":
+    if pattern == os.devnull or pattern.lower() == "none":
         return os.devnull
     fields = filenames.job_fields(job.id, format_sluid(job.sluid), job.spec.name, job.user.name)
     if job.allocation:

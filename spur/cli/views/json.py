@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -60,6 +61,7 @@ def _print(session: Session, listing: Listing, key: str, items: list[Document]) 
     session.print((text if is_compact else msgspec.json.format(text)).decode())
 
 
+@lru_cache(1024)
 def _number(value: float | None) -> Document:
     is_set = value is not None and value != UNLIMITED
     return {
@@ -69,6 +71,7 @@ def _number(value: float | None) -> Document:
     }
 
 
+@lru_cache(1024)
 def _exit_code(status: int) -> Document:
     number = status & 127
     name = signal.Signals(number).name.removeprefix("SIG") if 0 < number < 32 else ""

@@ -7,9 +7,9 @@ from spur.host import calls
 from spur.host.calls import Done, JobControl, JobRef, Refused, UpdateJobs, Verdicts
 from spur.host.core import endings, steps
 from spur.host.core.routes import find_routes
-from spur.host.core.submit import check_spec
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
+from spur.host.limits import MAX_JOBS_PER_REQUEST, check_size, check_spec_sizes
 from spur.host.records import Hold, Job, Outcome, Phase, Step
 from spur.host.specs import User
 
@@ -27,6 +27,7 @@ def find_job(world: World, ref: JobRef) -> Job:
 
 
 def control_jobs(world: World, user: User, request: JobControl) -> Verdicts:
+    check_size("the list of jobs", len(request.jobs), MAX_JOBS_PER_REQUEST)
     refusals: list[Refused | None] = []
     for ref in request.jobs:
         try:
@@ -54,6 +55,8 @@ def _control(world: World, user: User, ref: JobRef, request: JobControl) -> None
     job = find_job(world, ref)
     if user.uid != job.user.uid and not world.is_operator(user):
         raise Refusal(ErrorCode.ACCESS_DENIED)
+    if ref.step_id is not None and not isinstance(request, calls.Cancel | calls.Signal):
+        raise Refusal(ErrorCode.NOT_SUPPORTED, "a step can only be cancelled or signalled")
     is_whole = job.id == job.leader_id and ref.component is None
     match request:
         case calls.Cancel() if ref.step_id is not None:
@@ -97,10 +100,8 @@ def _signal(world: World, jobs: list[Job], ref: JobRef, request: calls.Signal) -
         scope = request.scope
     else:
         chosen, scope = [_find_step(world, jobs[0], ref.step_id)], calls.SignalScope.EVERYTHING
-    for step in chosen:
-        for part in world.state.parts_of_step[step.key]:
-            if part.node not in world.links:
-                raise Refusal(ErrorCode.TRY_AGAIN, f"node {part.node} is not responding")
+    if node := steps.unreachable_node(world, chosen):
+        raise Refusal(ErrorCode.TRY_AGAIN, f"node {node} is not responding")
     steps.signal_steps(world, chosen, request.number, scope)
 
 
@@ -157,7 +158,7 @@ def _update(world: World, user: User, job: Job, request: UpdateJobs) -> None:
     spec = replace(job.spec, **given, resources=replace(job.spec.resources, **changed))
     if request.nice is not None and request.nice < job.spec.nice and not is_operator:
         raise Refusal(ErrorCode.INVALID_NICE)
-    check_spec(world, user, replace(spec, nice=0))
+    check_spec_sizes(spec)
 
     routes = job.routes
     if (limit_min := _new_time_limit(job, request)) is not None:
@@ -167,6 +168,7 @@ def _update(world: World, user: User, job: Job, request: UpdateJobs) -> None:
         routes = tuple(replace(route, time_limit_min=limit_min) for route in routes)
     if job.phase is Phase.PENDING and (changed or "partition" in given or limit_min):
         routes = find_routes(world, spec)
+    world.queue.discard(job.leader_id)  # It comes back to be judged anew.
     world.state.jobs[job.id] = replace(
         job,
         spec=spec,

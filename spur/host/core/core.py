@@ -8,7 +8,16 @@ from collections.abc import Iterable
 
 from spur.host.core import actions, nodes
 from spur.host.core.desk import Desk
-from spur.host.core.events import Called, Decision, Disconnected, Event, HookEnded, Reported, Send
+from spur.host.core.events import (
+    Called,
+    Decision,
+    Disconnected,
+    Event,
+    Exit,
+    HookEnded,
+    Reported,
+    Send,
+)
 from spur.host.core.recovery import recover
 from spur.host.core.schedule import schedule
 from spur.host.core.settle import settle
@@ -52,12 +61,12 @@ class Core:
         effects, world.effects = world.effects, []
         return Decision(world.state.take_changes(), effects)
 
-    def answer_without_change(self, called: Called, now: float) -> list[Send]:
+    def answer_without_change(self, called: Called, now: float) -> list[Send | Exit]:
         """For when nothing can be committed: queries are answered, and mutations refused."""
         self.world.now = now
         self.world.effects = []
         self._desk.take(called, read_only=True)
-        return [effect for effect in self.world.effects if isinstance(effect, Send)]
+        return [effect for effect in self.world.effects if isinstance(effect, Send | Exit)]
 
     def _take(self, event: Event) -> None:
         match event:

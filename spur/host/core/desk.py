@@ -93,7 +93,7 @@ class Desk:
         if isinstance(request, calls.WaitForJob | calls.WaitForStep):
             return self._wait(request)
         if not isinstance(request, calls.Mutation):
-            return self._shut_down(call)
+            return self._shut_down(call, read_only)
 
         key = b"%d:%b" % (call.user.uid, call.token)
         if receipt := world.state.receipts.get(key):
@@ -136,10 +136,13 @@ class Desk:
             has_come = phase >= (Phase.RUNNING if request.running else Phase.FINISHED)
         return queries.list_jobs(self._world, calls.ListJobs((job_id,))) if has_come else job_id
 
-    def _shut_down(self, call: Call) -> Answer:
+    def _shut_down(self, call: Call, read_only: bool) -> Answer:
         if not self._world.is_operator(call.user):
             raise Refusal(ErrorCode.INVALID_USER)
         if call.request == calls.Shutdown(nodes_too=True):
+            if read_only:
+                detail = "the nodes are cut off; `scontrol shutdown slurmctld` stops the controller"
+                raise Refusal(ErrorCode.NO_SPACE, detail)
             for name in self._world.links:
                 self._world.order(name, Stop())
         self._world.effects.append(Exit())

@@ -16,9 +16,8 @@ class Ledger:
         self._hooks, self._counts_memory = hooks, counts_memory
         self._usage = [Usage()] * len(nodes)
         self._unannounced: set[int] = set()
-        self.live = ClusterView(configs, devices, self._usage)
-        self.idle = ClusterView(configs, devices, tuple(self._usage))
-        self.index = self.live.index
+        self._view = ClusterView(configs, devices, self._usage)
+        self.index = self._view.index
         self.shares_on: list[dict[int, Share]] = [{} for _ in nodes]
         """For each node, the shares by job id."""
         self._holds: Counter[int] = Counter()
@@ -38,16 +37,31 @@ class Ledger:
             bits[index >> 3] |= 1 << (index & 7)
         return int.from_bytes(bits, "little")
 
-    def could_hold(self, demand: Demand, candidates: int) -> bool:
-        """Whether the demand would fit if the candidates were idle."""
-        return bool(self._hooks.select_nodes(demand, candidates, self.idle))
+    def place_together(
+        self, needs: Sequence[tuple[Demand, Sequence[int]]]
+    ) -> list[Sequence[Share]] | None:
+        """Shares for every demand, each on the first of its sets of nodes with room, or None."""
+        placed: list[Sequence[Share]] = []
+        try:
+            for demand, alternatives in needs:
+                found = (self.place(demand, nodes) for nodes in alternatives if nodes)
+                if not (shares := next(filter(None, found), None)):
+                    return None
+                if len(placed) == len(needs) - 1:
+                    return [*placed, shares]
+                self.book(shares, taken=True)
+                placed.append(shares)
+            return placed
+        finally:
+            for shares in placed:
+                self.book(shares, taken=False)
 
     def place(self, demand: Demand, candidates: int) -> Sequence[Share]:
         """Shares that are free and meet the demand, or none. Raises PluginFault."""
         if self._unannounced:
-            self._hooks.nodes_changed(self.live, self._unannounced)
+            self._hooks.nodes_changed(self._view, self._unannounced)
             self._unannounced = set()
-        shares = self._hooks.select_nodes(demand, candidates, self.live)
+        shares = self._hooks.select_nodes(demand, candidates, self._view)
         if shares and (flaw := self._flaw(demand, candidates, shares)):
             raise self._hooks.fault("select_nodes", flaw)
         return shares
@@ -112,7 +126,7 @@ class Ledger:
                 return f"{share.node} is not a candidate"
             suitable = 0
             if demand.devices.name:
-                suitable = demand.devices.suitable(self.live.devices[index]) & share.devices
+                suitable = demand.devices.suitable(self._view.devices[index]) & share.devices
             if flaw := self._flaw_on_node(demand, share, index, suitable.bit_count()):
                 return f"{flaw} on {share.node}"
             tasks, devices = tasks + share.tasks, devices + suitable.bit_count()
@@ -121,10 +135,10 @@ class Ledger:
         return None
 
     def _flaw_on_node(self, demand: Demand, share: Share, index: int, devices: int) -> str | None:
-        node, used, cores = self.live.nodes[index], self._usage[index], share.core_set
+        node, used, cores = self._view.nodes[index], self._usage[index], share.core_set
         if cores >> node.cores or cores & used.cores:
             return "cores that are not free"
-        if share.devices >> len(self.live.devices[index]) or share.devices & used.devices:
+        if share.devices >> len(self._view.devices[index]) or share.devices & used.devices:
             return "devices that are not free"
         if used.memory_mib + share.memory_mib > node.memory_mib:
             return "memory that is not free"

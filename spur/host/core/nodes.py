@@ -12,12 +12,12 @@ from spur.host.core.timers import NEVER
 from spur.host.core.transitions import NODES, NodeEvent
 from spur.host.core.world import Link, World
 from spur.host.errors import ErrorCode, Refusal
+from spur.host.limits import MAX_TEXT_LENGTH, check_size
 from spur.host.node_messages import Forget, Register, Report, StepEnded, Stop, Terminate, Vitals
 from spur.host.records import Node, Service, StepPhase
 from spur.host.specs import User
 
 NOT_RESPONDING = "Not responding"
-MAX_REASON_LENGTH = 4096
 
 _EVENTS = {
     "DRAIN": NodeEvent.DRAINED,
@@ -72,10 +72,12 @@ def write_off_parts(world: World, name: str) -> None:
 def update_nodes(world: World, user: User, request: UpdateNodes) -> Done:
     if not world.is_operator(user):
         raise Refusal(ErrorCode.INVALID_USER)
-    if max(len(request.reason or ""), len(request.comment or "")) > MAX_REASON_LENGTH:
-        raise Refusal(ErrorCode.TOO_LONG, f"the limit is {MAX_REASON_LENGTH} characters")
+    for text in (request.reason, request.comment):
+        check_size("the reason or comment", len(text or ""), MAX_TEXT_LENGTH)
     is_all = request.names.upper() == "ALL"
     names = list(world.ledger.index) if is_all else world.expand_nodes(request.names)
+    if not names:
+        raise Refusal(ErrorCode.INVALID_NODE)
     events = [_event_for(world.state.nodes[name], request.state) for name in names]
     for name, event in zip(names, events, strict=True):
         node = world.state.nodes[name]
@@ -123,12 +125,16 @@ def _register(world: World, peer: Hashable, report: Register) -> None:
     world.node_of_peer[peer] = name
 
     for ended in report.ended:
-        _step_ended(world, name, ended)
+        if not ended.is_lost:
+            _step_ended(world, name, ended)
     node = world.state.nodes[name]
     if node.incarnation != report.incarnation:
         world.state.nodes[name] = replace(node, incarnation=report.incarnation)
         service.abort_jobs(world, name, f"node {name} has rebooted or lost its spool")
         write_off_parts(world, name)
+    for ended in report.ended:
+        if ended.is_lost:  # After a reboot that was the node's doing, and is dealt with above.
+            _step_ended(world, name, ended)
     _judge_hardware(world, name, report)
 
     running = set(report.running)

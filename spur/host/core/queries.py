@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from spur.conf import hostlist, settings
+from spur.conf import settings
 from spur.host import calls
 from spur.host.calls import Listing, NodeStatus
 from spur.host.core.world import World
@@ -53,7 +53,8 @@ def list_jobs(world: World, query: calls.ListJobs) -> Listing:
             raise Refusal(ErrorCode.INVALID_JOB)
         jobs = [state.jobs[job_id] for job_id in sorted(ids)]
     if query.uids is not None:
-        jobs = [job for job in jobs if job.user.uid in query.uids]
+        uids = set(query.uids)
+        jobs = [job for job in jobs if job.user.uid in uids]
     shown = [
         _with_live_reason(world, job) if job.phase is Phase.PENDING and not job.hold else job
         for job in jobs
@@ -77,10 +78,7 @@ def _list_nodes(world: World, query: calls.ListNodes) -> Listing:
     statuses, index = world.node_statuses, world.ledger.index
     while world.ledger.touched:
         statuses[world.ledger.touched.pop()] = None
-    try:
-        names = index if query.names is None else dict.fromkeys(hostlist.expand(query.names))
-    except ValueError as error:
-        raise Refusal(ErrorCode.INVALID_NODE, str(error)) from error
+    names = index if query.names is None else world.expand_hosts(query.names)
     return Listing(
         world.now,
         world.config.cluster_name,

@@ -1,6 +1,6 @@
 """Turns what a user asked for into demands, and refuses what could never run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -55,6 +55,14 @@ def candidates(world: World, resources: Resources, route: Route, among: int = -1
     return [nodes]
 
 
+def could_run(world: World, wishes: Sequence[tuple[Resources, Route]], among: int = -1) -> bool:
+    """Whether a group's components would fit together on these nodes, if those were idle."""
+    needs = [(route.demand, candidates(world, asked, route, among)) for asked, route in wishes]
+    if len(needs) == 1:
+        return world.could_hold(*needs[0])
+    return world.idle_ledger.place_together(needs) is not None
+
+
 def device_demand(world: World, resources: Resources) -> DeviceDemand:
     if not resources.tres_per_node and not resources.tres_per_job:
         return DeviceDemand()
@@ -91,13 +99,14 @@ def _checked_route(world: World, spec: JobSpec, name: str) -> Route:
 def _demand(world: World, asked: Resources, partition: PartitionConfig) -> Demand:
     tasks, per_node = (0, None) if asked.overcommit else (asked.tasks or 0, asked.tasks_per_node)
     devices = device_demand(world, asked)
-    required = world.expand_nodes(asked.required_nodes) if asked.required_nodes else []
+    required = world.expand_nodes(asked.required_nodes) if asked.required_nodes else ()
     max_nodes = asked.max_nodes or asked.min_nodes or MAX_COUNT
     if len(required) > min(max_nodes, asked.tasks or MAX_COUNT):
-        required = []  # More nodes are named than are needed, so the list is one to choose from.
+        required = ()  # More nodes are named than are needed, so the list is one to choose from.
     min_nodes = max(asked.min_nodes or 1, len(required))
-    if asked.tasks and asked.tasks_per_node:
-        min_nodes = max(min_nodes, -(-asked.tasks // asked.tasks_per_node))
+    if asked.tasks and (asked.tasks_per_node or asked.overcommit):
+        most_per_node = asked.tasks_per_node or world.config.max_tasks_per_node
+        min_nodes = max(min_nodes, -(-asked.tasks // most_per_node))
     if min_nodes > max_nodes or (asked.tasks and asked.tasks < min_nodes):
         detail = f"{asked.tasks} tasks cannot be laid out on the nodes asked for"
         raise Refusal(ErrorCode.INVALID_TASK_COUNT, detail)
@@ -121,7 +130,7 @@ def _demand(world: World, asked: Resources, partition: PartitionConfig) -> Deman
         one_thread_per_core=asked.one_thread_per_core,
         exclusive=asked.exclusive,
         devices=devices,
-        required_nodes=tuple(required),
+        required_nodes=required,
     )
 
 

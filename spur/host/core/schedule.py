@@ -13,7 +13,7 @@ from spur.conf import hostlist
 from spur.conf.model import PartitionState
 from spur.host.core import actions
 from spur.host.core.queue import Rank
-from spur.host.core.routes import broken_limit, candidates
+from spur.host.core.routes import broken_limit, candidates, could_run
 from spur.host.core.transitions import JOBS, JobEvent, after
 from spur.host.core.world import World
 from spur.host.errors import PluginFault, Refusal
@@ -70,8 +70,7 @@ def _try(world: World, job_id: int, partition: str, reserved: int) -> bool:
             return True
         if (job_id, partition) not in queue.known_to_fit:
             _check_fit(world, wishes)
-            if not others:
-                queue.known_to_fit.add((job_id, partition))
+            queue.known_to_fit.add((job_id, partition))
     except _Stalled as stalled:
         queue.stall(job_id, partition, str(stalled))
     except Refusal:
@@ -90,22 +89,13 @@ def _plan(world: World, wishes: list[tuple[Job, Route]], free: int) -> Plan | No
     """Shares for every component, or None."""
     for _, route in wishes:
         _check_partition(world, route)
-    plan: Plan = []
-    booked: list[Share] = []
-    try:
-        for job, route in wishes:
-            for nodes in filter(None, candidates(world, job.spec.resources, route, free)):
-                if shares := world.ledger.place(route.demand, nodes):
-                    break
-            else:
-                return None
-            plan.append((job, route, [_described(world, share) for share in shares]))
-            if len(plan) < len(wishes):
-                world.ledger.book(shares, taken=True)
-                booked += shares
-    finally:
-        world.ledger.book(booked, taken=False)
-    return plan
+    needs = [(r.demand, candidates(world, job.spec.resources, r, free)) for job, r in wishes]
+    if not (placed := world.ledger.place_together(needs)):
+        return None
+    return [
+        (job, route, [_described(world, share) for share in shares])
+        for (job, route), shares in zip(wishes, placed, strict=True)
+    ]
 
 
 def _check_partition(world: World, route: Route) -> None:
@@ -118,23 +108,9 @@ def _check_partition(world: World, route: Route) -> None:
 
 
 def _check_fit(world: World, wishes: list[tuple[Job, Route]]) -> None:
-    in_service = world.ready | world.expected
-    for job, route in wishes:
-        asked = job.spec.resources
-        if not world.could_hold(route.demand, candidates(world, asked, route, in_service)):
-            fits_at_all = world.could_hold(route.demand, candidates(world, asked, route))
-            raise _Stalled("ReqNodeNotAvail" if fits_at_all else "BadConstraints")
-    if len(wishes) > 1 and not _is_any_in_use(world, wishes):
-        raise _Stalled("BadConstraints")
-
-
-def _is_any_in_use(world: World, wishes: list[tuple[Job, Route]]) -> bool:
-    """If not, components that each fit alone will never fit together."""
-    busy = world.ledger.held | world.expected
-    busy |= sum(1 << index for index, shares in enumerate(world.ledger.shares_on) if shares)
-    if any(any(candidates(world, job.spec.resources, route, busy)) for job, route in wishes):
-        return True
-    return _plan(world, wishes, world.ready) is not None
+    asked = [(job.spec.resources, route) for job, route in wishes]
+    if not could_run(world, asked, world.ready | world.expected):
+        raise _Stalled("ReqNodeNotAvail" if could_run(world, asked) else "BadConstraints")
 
 
 def _described(world: World, share: Share) -> Share:

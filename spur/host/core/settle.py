@@ -57,12 +57,14 @@ def _running(world: World, job: Job) -> float:
     its_steps = world.state.steps_of_job[job.id]
     wake_at = deadline
     if (warning := job.spec.warning) and not job.warned:
-        if deadline - warning.lead_s <= world.now:
+        if deadline - warning.lead_s > world.now:
+            wake_at = deadline - warning.lead_s
+        elif steps.unreachable_node(world, its_steps):
+            wake_at = min(deadline, world.now + 1)
+        else:
             scope = SignalScope.BATCH_SHELL if warning.batch_only else SignalScope.STEPS
             steps.signal_steps(world, its_steps, warning.number, scope)
             world.state.jobs[job.id] = replace(job, warned=True)
-        else:
-            wake_at = deadline - warning.lead_s
     for step in its_steps:
         if (limit_min := step.spec.time_limit_min) and limit_min != UNLIMITED:
             if (ends_at := step.started_at + 60 * limit_min) <= world.now:

@@ -10,9 +10,10 @@ from spur.host.calls import CreateStep, SignalScope, StepCreated
 from spur.host.core import endings
 from spur.host.core.environment import batch_variables, step_variables
 from spur.host.core.layout import lay_out
-from spur.host.core.submit import MAX_TEXT_LENGTH, check_payload
+from spur.host.core.submit import check_payload
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
+from spur.host.limits import MAX_TEXT_LENGTH, check_size
 from spur.host.node_messages import Launch, SignalStep, StepEnded
 from spur.host.records import BATCH_STEP, Job, Outcome, Part, Phase, Step
 from spur.host.specs import StepSpec, User
@@ -46,8 +47,7 @@ def create_step(world: World, user: User, job: Job, request: CreateStep) -> Step
         raise Refusal(ErrorCode.ALREADY_DONE)
     if job.next_step_id >= world.config.max_step_count:
         raise Refusal(ErrorCode.TOO_MANY_STEPS)
-    if len(request.spec.name) > MAX_TEXT_LENGTH:
-        raise Refusal(ErrorCode.TOO_LONG, f"a name may be {MAX_TEXT_LENGTH} characters long")
+    check_size("the name", len(request.spec.name), MAX_TEXT_LENGTH)
     check_payload(world, request.program, request.environment)
     parts = lay_out(world, job, request.spec, job.next_step_id)
     world.state.jobs[job.id] = replace(job, next_step_id=job.next_step_id + 1)
@@ -90,6 +90,12 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
             kill_wait_s=world.config.kill_wait_s,
         )
         world.order(part.node, launch)
+
+
+def unreachable_node(world: World, chosen: Iterable[Step]) -> str | None:
+    """Signals are not recorded, so one for a node that is not connected would be lost."""
+    parts = (part for step in chosen for part in world.state.parts_of_step[step.key])
+    return next((part.node for part in parts if part.node not in world.links), None)
 
 
 def signal_steps(world: World, chosen: Iterable[Step], number: int, scope: SignalScope) -> None:

@@ -1,33 +1,30 @@
 """Taking new jobs in."""
 
+from spur.host import limits
 from spur.host.calls import Submit, Submitted
-from spur.host.core.routes import find_routes
+from spur.host.core.routes import could_run, find_routes
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.records import Hold, Job
-from spur.host.specs import JobSpec, User
-
-MAX_COMPONENTS = 128
-MAX_ENVIRONMENT_BYTES = 4 << 20
-MAX_ARGUMENT_BYTES = 1 << 20
-MAX_TEXT_LENGTH = 4096
-MAX_HOST_LIST_LENGTH = 1 << 20
-
-_TEXTS = ("name", "work_dir", "partition", "network", "account", "qos", "wckey", "comment")
+from spur.host.specs import User
 
 
 def submit(world: World, user: User, request: Submit) -> Submitted:
     if world.setup.sole_user not in (None, user.uid):
         detail = f"the nodes run as {world.config.node_user}, and can run nobody else's jobs"
         raise Refusal(ErrorCode.ACCESS_DENIED, detail)
-    if not 1 <= len(request.specs) <= MAX_COMPONENTS:
-        raise Refusal(ErrorCode.TOO_LONG, f"a job may have at most {MAX_COMPONENTS} components")
+    limits.check_size("the list of components", len(request.specs), limits.MAX_COMPONENTS)
     if len(world.state.jobs.rows) + len(request.specs) > world.config.max_job_count:
         raise Refusal(ErrorCode.TOO_MANY_JOBS)
     check_payload(world, request.program, request.environment)
     for spec in request.specs:
-        check_spec(world, user, spec)
+        limits.check_spec_sizes(spec)
+        if spec.nice < 0 and not world.is_operator(user):
+            raise Refusal(ErrorCode.INVALID_NICE)
     routes = [find_routes(world, spec) for spec in request.specs]
+    firsts = [(spec.resources, each[0]) for spec, each in zip(request.specs, routes, strict=True)]
+    if len(firsts) > 1 and not could_run(world, firsts):
+        raise Refusal(ErrorCode.NO_SUCH_NODES, "the components do not fit side by side")
 
     ids = tuple(world.new_job_id() for _ in request.specs)
     program, environment = map(world.state.intern, (request.program, request.environment))
@@ -53,25 +50,5 @@ def submit(world: World, user: User, request: Submit) -> Submitted:
 
 
 def check_payload(world: World, program: bytes, environment: bytes) -> None:
-    _check_length("the script", len(program), world.config.max_script_bytes)
-    _check_length("the environment", len(environment), MAX_ENVIRONMENT_BYTES)
-
-
-def check_spec(world: World, user: User, spec: JobSpec) -> None:
-    if spec.nice < 0 and not world.is_operator(user):
-        raise Refusal(ErrorCode.INVALID_NICE)
-    resources, script = spec.resources, spec.script
-    for field in _TEXTS:
-        _check_length(f"the {field}", len(getattr(spec, field)), MAX_TEXT_LENGTH)
-    for name in (script.stdin, script.stdout, script.stderr):
-        _check_length("a file name", len(name), MAX_TEXT_LENGTH)
-    for text in (resources.constraint, resources.tres_per_node, resources.tres_per_job):
-        _check_length("a feature or GRES list", len(text), MAX_TEXT_LENGTH)
-    for hosts in (resources.required_nodes, resources.excluded_nodes):
-        _check_length("a host list", len(hosts), MAX_HOST_LIST_LENGTH)
-    _check_length("the arguments", sum(map(len, script.arguments)), MAX_ARGUMENT_BYTES)
-
-
-def _check_length(what: str, length: int, most: int) -> None:
-    if length > most:
-        raise Refusal(ErrorCode.TOO_LONG, f"{what} is {length:,} long, and the limit is {most:,}")
+    limits.check_size("the script", len(program), world.config.max_script_bytes)
+    limits.check_size("the environment", len(environment), limits.MAX_ENVIRONMENT_BYTES)

@@ -65,6 +65,8 @@ class World:
         nodes = [state.nodes[node.name] for node in self.config.nodes]
         self.ledger = Ledger(nodes, self.hooks, counts_memory=self.config.memory_is_consumed)
         self.ledger.follow(state)
+        self.idle_ledger = Ledger(nodes, self.hooks, counts_memory=self.config.memory_is_consumed)
+        """Holds nothing, and so tells whether a job could ever fit."""
         self.links: dict[str, Link] = {}
         self.node_of_peer: dict[Hashable, str] = {}
         self.node_statuses: list[NodeStatus | None] = [None] * len(nodes)
@@ -81,7 +83,8 @@ class World:
         self._nodes_with = {name: self.ledger.mask(names) for name, names in featured.items()}
         self.nodes_matching = lru_cache(256)(self._nodes_matching)
         self.nodes_named = lru_cache(256)(self._nodes_named)
-        self._could_hold = lru_cache(256)(self.ledger.could_hold)
+        self._could_hold = lru_cache(256)(lambda *need: bool(self.idle_ledger.place(*need)))
+        self.expand_nodes = lru_cache(16)(self._expand_nodes)
         self.describe_node_devices = lru_cache(1024)(self._describe_node_devices)
 
         self.unsettled: dict[int, None] = {}
@@ -119,12 +122,15 @@ class World:
         """Whether the demand would fit on one of these sets of nodes, if they were idle."""
         return any(self._could_hold(demand, nodes) for nodes in alternatives)
 
-    def expand_nodes(self, names: str) -> list[str]:
-        """The distinct nodes in a host list. Raises Refusal."""
+    def expand_hosts(self, names: str) -> tuple[str, ...]:
+        """The distinct names in a host list that is not absurdly long for this cluster."""
         try:
-            nodes = list(dict.fromkeys(hostlist.expand(names)))
+            return tuple(dict.fromkeys(hostlist.expand(names, len(self.ledger.index) + 10_000)))
         except ValueError as error:
             raise Refusal(ErrorCode.INVALID_NODE, str(error)) from error
+
+    def _expand_nodes(self, names: str) -> tuple[str, ...]:
+        nodes = self.expand_hosts(names)
         if unknown := next((name for name in nodes if name not in self.ledger.index), None):
             raise Refusal(ErrorCode.INVALID_NODE, f"there is no node {unknown}")
         return nodes

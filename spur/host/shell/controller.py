@@ -65,8 +65,8 @@ class Controller:
         """Returns when an operator asks for a shutdown."""
         events: list[Event] = []
         try:
-            while await self._lead(events):
-                events = await self._wait_for_room()
+            while await self._lead(events) and await self._wait_for_room():
+                events = self._open_calls()
         except StoreError as error:
             raise CannotRun(f"stopping, as a commit may or may not be stored: {error}") from error
 
@@ -142,16 +142,20 @@ class Controller:
                 self._unanswered.pop(peer, None)
                 self._nodes.discard(peer)
 
-    async def _wait_for_room(self) -> list[Event]:
-        """Returns the calls that are still to be answered."""
+    async def _wait_for_room(self) -> bool:
+        """False if an operator asks for a shutdown first."""
         self._restart_core()
         events = self._open_calls()
-        probe_at = time.time() + _PROBE_INTERVAL_S
+        probe_at, is_stopping = time.time() + _PROBE_INTERVAL_S, False
         while True:
-            for event in events:
-                if isinstance(event, Called):
-                    for send in self._core.answer_without_change(event, time.time()):
-                        self._send(send)
+            for called in (event for event in events if isinstance(event, Called)):
+                for effect in self._core.answer_without_change(called, time.time()):
+                    if isinstance(effect, Send):
+                        self._send(effect)
+                    else:
+                        is_stopping = True
+            if is_stopping:
+                return False
             while self._nodes:
                 cast(Peer, self._nodes.pop()).close()
             if time.time() >= probe_at:
@@ -161,7 +165,7 @@ class Controller:
             events = await self._take(probe_at)
         _log.info("there is room to save state again")
         self._restart_core()
-        return self._open_calls()
+        return True
 
     async def _has_room(self) -> bool:
         try:

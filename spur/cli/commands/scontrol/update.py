@@ -97,10 +97,10 @@ async def control_jobs(
     if not refs:
         raise Failure(f"Invalid job id specified: {' '.join(operands)[:200]!r}")
     try:
-        verdicts = await session.call(request(refs), calls.Verdicts)
+        verdicts = await session.control(request, refs)
     except Refusal as refusal:
         raise session.fail("scontrol: error: ", refusal) from None
-    refusals = [(text, each) for text, each in zip(texts, verdicts.refusals, strict=True) if each]
+    refusals = [(text, each) for text, each in zip(texts, verdicts, strict=True) if each]
     for text, refused in refusals:
         if refused.detail:
             session.error(refused.detail)
