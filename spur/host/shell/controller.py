@@ -38,6 +38,8 @@ from spur.host.store import StoreError, StoreFull
 
 MAX_EVENTS_PER_COMMIT = 256
 
+_QUICK_COMMIT_S = 0.005
+_STALL_S = 1
 _PROBE_INTERVAL_S = 1
 _PROBE = Changes(blobs={bytes(256 << 10): None})  # Deletes nothing, and takes room.
 _log = logging.getLogger(__name__)
@@ -56,6 +58,7 @@ class Controller:
         self._post, self._inbox = trio.open_memory_channel[Event](math.inf)
         self._unanswered: dict[Hashable, dict[int, Called]] = {}
         self._nodes: set[Hashable] = set()
+        self._last_commit_s = 0.0
 
     def post(self, event: Event) -> None:
         """Callable from the host loop too. Peers have few calls open, which bounds the inbox."""
@@ -92,10 +95,21 @@ class Controller:
         journal.advance_snapshot(self._core.world.state.rewrite_in_slices)
         changes, effects = self._core.step(events, time.time())
         if changes or journal.is_in_snapshot:
-            await trio.to_thread.run_sync(self._saved.commit, changes or Changes())
+            await self._commit(changes or Changes())
         for effect in effects:
             self._carry_out(effect, hook_calls)
         return not any(isinstance(effect, Exit) for effect in effects)
+
+    async def _commit(self, changes: Changes) -> None:
+        """In a thread only while the store is slow: the hand-over costs as much as a quick sync."""
+        start = time.monotonic()
+        if self._last_commit_s < _QUICK_COMMIT_S:
+            self._saved.commit(changes)
+        else:
+            await trio.to_thread.run_sync(self._saved.commit, changes)
+        self._last_commit_s = time.monotonic() - start
+        if self._last_commit_s > _STALL_S:
+            await trio.sleep(_STALL_S)  # Hear the heartbeats that have waited, before any time-out.
 
     def _carry_out(self, effect: Effect, hook_calls: trio.Nursery) -> None:
         match effect:

@@ -14,6 +14,7 @@ _SETUP = """
     PRAGMA auto_vacuum = FULL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA wal_autocheckpoint = 256; -- a log that is reused syncs quicker than one that grows
     PRAGMA journal_size_limit = 16777216;
     CREATE TABLE IF NOT EXISTS journal (number INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 """
