@@ -4,7 +4,7 @@ from spur.conf.gres import parse_gres
 from spur.conf.hostlist import compress_numbers
 from spur.conf.hostlist import expand as expand_hosts
 from spur.conf.model import Config, GresCount, GresRecord, NodeConfig
-from spur.conf.units import UNLIMITED, parse_minutes
+from spur.conf.units import UNLIMITED, format_mib, parse_minutes
 from spur.host.actions import ActionFailed, TryAgain, UnusableResult
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.hookspecs import hookimpl
@@ -44,6 +44,7 @@ __all__ = [
     "User",
     "compress_numbers",
     "expand_hosts",
+    "format_mib",
     "format_sluid",
     "hookimpl",
     "members",

@@ -7,7 +7,7 @@ import pytest
 from spur.conf import nodes, partitions, settings
 from spur.conf.load import read_config
 from spur.host import hookspecs
-from spur.lua.job_info import job_info
+from spur.lua.job_info import _UNSET, job_info
 from tests.live.site import Site, wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -40,7 +40,7 @@ def test_every_hook_is_documented():
 
 
 def test_every_field_of_a_lua_job_is_documented(cluster):
-    fields = job_info(cluster.job(cluster.submit(network="x")), "lab")
+    fields = job_info(cluster.job(cluster.submit(network="x")), "lab").keys() - _UNSET.keys()
     assert not missing_from(text_of("switch-lua.md"), fields)
 
 

@@ -1,5 +1,8 @@
 import logging
+import socketserver
+import threading
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -124,3 +127,50 @@ async def test_calls_overlap_in_processes_of_their_own(plugin, job, tmp_path):
             for _ in range(8):
                 calls.start_soon(call)
     assert [result.ending for result in results] == [Ending.SUCCEEDED] * 8
+
+
+def test_unset_numbers_hold_slurms_sentinels(plugin, job):
+    fields = "job.nice, job.array_task_id == slurm.NO_VAL, job.time_min, job.tres_alloc_str"
+    seen = plugin(f"return 0, {{ {fields} }}").switch_job_start(job)
+    assert seen == [2**31, True, 0, b"cpu=2,mem=1000M,node=2,billing=2"]
+
+
+def test_json_and_yaml(plugin, job):
+    body = """
+        local _, problem = pcall(slurm.from_json, "{")
+        return 0, { slurm.to_json({ a = { 1, "x", {} } }), slurm.from_yaml("k: [1, b]").k, problem }
+    """
+    text, parsed, problem = plugin(body).switch_job_start(job)
+    assert (text, parsed, b"truncated" in problem) == (b'{"a":[1,"x",[]]}', [1, b"b"], True)
+
+
+def test_a_memory_hog_fails_its_call(plugin, job):
+    with pytest.raises(ActionFailed, match=r"switch\.lua: it needs over 256 MiB"):
+        plugin("local s = 'x'; while true do s = s .. s end").switch_job_start(job)
+
+
+def test_the_helpers_lead_nowhere_into_python(plugin, job):
+    with pytest.raises(ActionFailed, match="not open to scripts"):
+        plugin("return select(2, debug.getupvalue(slurm.error, 1)).__self__").switch_job_start(job)
+
+
+def test_a_site_module_calls_a_fabric_manager_through_c_modules(plugin, job, tmp_path):
+    if not all(Path("/usr/share/doc", name).exists() for name in ("lua-socket", "lua-cjson")):
+        pytest.skip("needs Debian's lua-socket and lua-cjson")
+    (tmp_path / "fabric.lua").write_text("""
+        local socket, cjson = require("socket"), require("cjson")
+        return function(port, request)
+          local manager = assert(socket.connect("127.0.0.1", port))
+          assert(manager:send(cjson.encode(request) .. "\\n"))
+          return cjson.decode((assert(manager:receive())))
+        end
+    """)
+
+    class Manager(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b'{"joined": %b}\n' % self.rfile.readline().strip())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Manager) as manager:
+        threading.Thread(target=manager.handle_request, daemon=True).start()
+        switch = plugin(f"return 0, require('fabric')({manager.server_address[1]}, job.nodes)")
+        assert switch.switch_job_start(job) == {b"joined": b"n[1-2]"}

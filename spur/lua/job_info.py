@@ -1,13 +1,32 @@
-"""A job as scripts see it, under Slurm's field names. What is unset is left out, and reads nil."""
+"""A job as scripts see it, under Slurm's field names. Unset strings are left out, and read nil."""
 
-from spur.api import Job, Phase, format_sluid
+from spur.api import Job, Phase, format_mib, format_sluid
 from spur.lua.script import NO_VAL
 
 _RUNNING, _CONFIGURING, _COMPLETING = 1, 0x4000, 0x8000
+_NO_VAL16, _INFINITE16, _NICE_OFFSET = 0xFFFE, 0xFFFF, 1 << 31
+
+# Numbers that no option of Spur's sets, at what Slurm gives when they are not set.
+_UNSET = {
+    **dict.fromkeys(
+        """
+        array_job_id array_max_tasks assoc_id boards_per_node contiguous deadline delay_boot
+        mail_type max_cpus ntasks_per_board ntasks_per_tres pn_min_tmp_disk pre_sus_time
+        preempt_time preemptable_time profile reboot req_switch resize_time site_factor
+        sockets_per_board suspend_time time_min wait4switch
+        """.split(),  # noqa: SIM905
+        0,
+    ),
+    **dict.fromkeys(("array_task_id", "cpu_freq_gov", "cpu_freq_max", "cpu_freq_min"), NO_VAL),
+    **dict.fromkeys(("core_spec", "cores_per_socket", "sockets_per_node"), _NO_VAL16),
+    **dict.fromkeys(("ntasks_per_core", "ntasks_per_socket"), _INFINITE16),
+}
 
 
 def job_info(job: Job, cluster_name: str) -> dict[str, object]:
     spec, asked, demand = job.spec, job.spec.resources, job.demand
+    cpus = sum(share.cpus for share in job.allocation)
+    memory = format_mib(sum(share.memory_mib for share in job.allocation))
     strings = {
         "account": spec.account,
         "alloc_node": spec.submit_host,
@@ -25,6 +44,10 @@ def job_info(job: Job, cluster_name: str) -> dict[str, object]:
         "qos": spec.qos,
         "req_nodes": asked.required_nodes,
         "sluid": format_sluid(job.sluid),
+        "std_err": spec.script.stderr,
+        "std_in": spec.script.stdin if job.is_batch else "",
+        "std_out": spec.script.stdout if job.is_batch else "",
+        "tres_alloc_str": f"cpu={cpus},mem={memory},node={len(job.allocation)},billing={cpus}",
         "tres_per_job": asked.tres_per_job,
         "tres_per_node": asked.tres_per_node,
         "user_name": job.user.name,
@@ -39,8 +62,16 @@ def job_info(job: Job, cluster_name: str) -> dict[str, object]:
     }
     return {name: value for name, value in (strings | optional).items() if value} | {
         "alloc_sid": spec.submit_session,
-        "array_job_id": 0,
-        "array_task_id": NO_VAL,
+        **_UNSET,
+        "accrue_time": int(job.eligible_at),
+        "billable_tres": float(cpus),
+        "exclusive": int(demand.exclusive),
+        "last_sched_eval": int(job.started_at),
+        "max_nodes": asked.max_nodes or 0,
+        "nice": _NICE_OFFSET + spec.nice,
+        "oversubscribe": 0,
+        "pn_min_cpus": demand.min_tasks_per_node * demand.cpus_per_task,
+        "threads_per_core": 1 if demand.one_thread_per_core else _NO_VAL16,
         "batch_flag": int(job.is_batch),
         "cpus_per_task": demand.cpus_per_task,
         "derived_ec": job.steps_status,
@@ -54,7 +85,7 @@ def job_info(job: Job, cluster_name: str) -> dict[str, object]:
         "job_id": job.id,
         "job_state": _state(job),
         "ntasks_per_node": asked.tasks_per_node or 0,
-        "num_cpus": sum(share.cpus for share in job.allocation),
+        "num_cpus": cpus,
         "num_nodes": len(job.allocation),
         "num_tasks": asked.tasks or sum(share.tasks for share in job.allocation),
         "priority": job.priority,

@@ -1,11 +1,18 @@
 -- Runs in each new state before the site's script. It hides Python and builds the `slurm` table.
-local constants, log, run_shell, start_shell, wait_for_shell, parse_minutes = ...
+local constants, log, run_shell, start_shell, wait_for_shell, parse_minutes, encode, decode = ...
+local site_folder, library_folder = constants.site_folder, constants.library_folder
+constants.site_folder, constants.library_folder = nil, nil
 
 python, package.loaded.python = nil, nil
 
--- Modules come from the system's folders, never from the working directory.
-package.path = package.path:gsub(";%./[^;]*", "") .. ";/usr/share/lua/5.4/?.lua;/usr/share/lua/5.4/?/init.lua"
-package.cpath = package.cpath:gsub(";%./[^;]*", "")
+-- Modules come from beside the script and from the system, never from the working directory.
+local function search_path(default, ...)
+  return table.concat({ ... }, ";") .. ";" .. default:gsub(";%./[^;]*", "")
+end
+package.path = search_path(package.path, site_folder .. "/?.lua", site_folder .. "/?/init.lua",
+  "/usr/share/lua/5.4/?.lua", "/usr/share/lua/5.4/?/init.lua")
+package.cpath = search_path(package.cpath, library_folder .. "/lua/5.4/?.so",
+  "/usr/lib/lua/5.4/?.so", "/usr/lib64/lua/5.4/?.so")
 
 slurm = constants
 
@@ -22,6 +29,16 @@ end
 function slurm.error(message) log(-1, tostring(message)) end
 
 function slurm.time_str2mins(text) return parse_minutes(tostring(text)) end
+
+local function or_error(result, problem)
+  if problem then error(problem, 3) end
+  return result
+end
+
+for _, notation in ipairs({ "json", "yaml" }) do
+  slurm["to_" .. notation] = function(value) return (or_error(encode(value, notation))) end
+  slurm["from_" .. notation] = function(text) return (or_error(decode(tostring(text), notation))) end
+end
 
 function print(...)
   local words = table.pack(...)

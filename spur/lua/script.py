@@ -4,6 +4,7 @@ import codecs
 import logging
 import os
 import subprocess
+import sysconfig
 from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -12,14 +13,18 @@ from typing import Any
 import lupa
 
 from spur.api import UNLIMITED, parse_minutes
+from spur.lua import formats
+from spur.lua.tables import from_lua
 
 with lupa.allow_lua_module_loading():
     from lupa.lua54 import LuaRuntime
 
 MAX_SCRIPT_BYTES = 16 << 20
+MAX_MEMORY_BYTES = 256 << 20
 NO_VAL = UNLIMITED - 1
 
 _PRELUDE = files("spur.lua").joinpath("prelude.lua").read_bytes()
+_LIBRARY_FOLDER = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH') or ''}"
 _CONSTANTS = {
     "SUCCESS": 0,
     "ERROR": -1,
@@ -47,9 +52,18 @@ class Script:
             register_eval=False,
             register_builtins=False,
             attribute_filter=_refuse_attribute,
+            unpack_returned_tuples=True,
+            max_memory=MAX_MEMORY_BYTES,
         )
+        folders = {"site_folder": bytes(path.parent), "library_folder": _LIBRARY_FOLDER}
         helpers = (self._write_log, _run_shell, self._start_shell, self._wait_for_shell, _minutes)
-        self.runtime.execute(_PRELUDE, self.to_lua({**_CONSTANTS, **constants}), *helpers)
+        self.runtime.execute(
+            _PRELUDE,
+            self.to_lua({**_CONSTANTS, **constants, **folders}),
+            *helpers,
+            self._encode,
+            self._decode,
+        )
         self._globals = self.runtime.globals()
         self._pcall, self._tostring = self._globals.pcall, self._globals.tostring
         self._rawget = self._globals.rawget
@@ -101,8 +115,22 @@ class Script:
         if not is_fine:
             problem = results[0] if results else None
             text = problem if isinstance(problem, bytes) else self._tostring(problem)
+            if text == b"not enough memory":  # Lua cannot afford to say where.
+                raise ScriptError(f"{self._path}: it needs over {MAX_MEMORY_BYTES >> 20} MiB")
             raise ScriptError(text.decode(errors="replace"))
         return (*results, None, None)
+
+    def _encode(self, value: object, notation: bytes) -> tuple[bytes | None, bytes | None]:
+        try:
+            return formats.encode(from_lua(self.runtime, value, "value"), notation), None
+        except ValueError as error:
+            return None, str(error).encode()
+
+    def _decode(self, text: bytes, notation: bytes) -> tuple[Any, bytes | None]:
+        try:
+            return self.to_lua(formats.decode(text, notation)), None
+        except (ValueError, OverflowError, RecursionError) as error:
+            return None, str(error).encode()
 
     def _write_log(self, level: int, message: bytes) -> None:
         severity = logging.ERROR if level < 0 else logging.INFO if level == 0 else logging.DEBUG

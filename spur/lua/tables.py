@@ -2,26 +2,24 @@
 
 from typing import Any
 
-from spur.lua.script import Script
-
 MAX_ENTRIES = 32_768
 MAX_DEPTH = 16
 
 
-def is_table(script: Script, value: object) -> bool:
-    return bool(script.runtime.eval(b"type")(value) == b"table")
+def is_table(runtime: Any, value: object) -> bool:
+    return bool(runtime.eval(b"type")(value) == b"table")
 
 
-def from_lua(script: Script, table: Any, name: str) -> Any:
+def from_lua(runtime: Any, table: Any, name: str) -> Any:
     """Keys 1..n make a list. Raises ValueError naming the entry that cannot be stored."""
-    metatable_of = script.runtime.eval(b"debug.getmetatable")
+    metatable_of = runtime.eval(b"debug.getmetatable")
     entries = 0
 
     def copy(value: Any, path: str, depth: int) -> Any:
         nonlocal entries
         if isinstance(value, bytes | int | float):
             return value
-        if not is_table(script, value):
+        if not is_table(runtime, value):
             raise ValueError(f"{path} is not a string, number, boolean or table")
         if depth > MAX_DEPTH:
             raise ValueError(f"{path} is nested over {MAX_DEPTH} deep, or contains itself")

@@ -65,13 +65,15 @@ def test_a_failed_setup_cancels_a_job_that_cannot_be_requeued(switched, ending, 
 def test_a_job_whose_setup_keeps_failing_is_held_in_the_end(switched):
     cluster = switched("MaxBatchRequeue=2")
     job = cluster.submit(network="fabric")
-    for _ in range(3):
+    for delay_s in (120, 240):
         cluster.end_hook(HookResult(Ending.FAILED))
-        cluster.advance(120)
-    assert (cluster.job(job).reason, cluster.hook_calls) == (
-        "switch setup failed, requeued held",
-        [],
-    )
+        cluster.advance(delay_s - 1)
+        assert not cluster.hook_calls
+        cluster.advance(1)
+    cluster.end_hook(HookResult(Ending.FAILED, message="no fabric"))
+    cluster.advance(10_000)
+    assert cluster.job(job).reason == "switch setup failed, requeued held: no fabric"
+    assert not cluster.hook_calls
 
 
 def test_a_declined_job_gets_no_teardown(switched):

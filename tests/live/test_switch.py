@@ -1,5 +1,7 @@
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,21 @@ def test_the_example_gives_each_job_a_key_of_its_own_and_takes_it_back(new_site)
         0,
         64,
     ]
+
+
+def test_the_python_example_does_the_same_and_chains_with_lua(new_site):
+    site = new_site("SwitchType=lua,python")
+    shutil.copy(EXAMPLE, site.folder)
+    shutil.copy(EXAMPLE.with_suffix(".py"), site.folder)
+    site.start()
+    for job in [site.submit("--network=x --wrap 'sleep 600'") for _ in range(4)]:
+        site.wait_for(job, "RUNNING")
+    with closing(sqlite3.connect(site.folder / "fabric.db")) as fabric:
+        assert sorted(fabric.execute("SELECT key FROM claims")) == [(256,), (257,), (258,), (259,)]
+        site.sh("scancel --me")
+        wait_until(lambda: not site.sh("squeue -h"))
+        assert fabric.execute("SELECT key FROM claims").fetchall() == []
+    assert os.listdir(site.folder / "fabric/claimed") == []
 
 
 def test_a_hook_and_its_children_die_with_the_controller_and_it_runs_again(new_site):

@@ -97,7 +97,7 @@ def _start_ended(world: World, rules: ActionRules, action: Action, result: HookR
         world.log("error", f"{failure} for JobId={action.job_id}")
         job = world.state.jobs.get(action.job_id)
         if job and job.sluid == action.sluid and job.phase is Phase.CONFIGURING:
-            endings.fail_before_launch(world, job, failure)
+            endings.fail_before_launch(world, job, failure, detail=result.message)
     elif not todo and rules.started_phrase:
         world.log("info", f"{rules.started_phrase} for JobId={action.job_id}")
 

@@ -12,6 +12,8 @@ TIME_LIMIT = "DUE TO TIME LIMIT"
 NODE_FAILURE = "DUE TO NODE FAILURE"
 REQUEUED = "DUE TO JOB REQUEUE"
 
+_MOST_DOUBLINGS = 5
+
 
 def end_job(
     world: World, job: Job, outcome: Outcome, *, reason: str = "None", cause: str = CANCELLED
@@ -63,7 +65,7 @@ def requeue_group(
 
 
 def fail_before_launch(
-    world: World, job: Job, reason: str, *, delay_s: float | None = None
+    world: World, job: Job, reason: str, *, detail: str = "", delay_s: float | None = None
 ) -> None:
     """Requeue a run that the cluster could not start, holding the job if that keeps happening."""
     leader = world.state.jobs[job.leader_id]
@@ -72,9 +74,11 @@ def fail_before_launch(
         return
     world.state.jobs[leader.id] = replace(leader, failures=leader.failures + 1)
     if leader.failures < world.config.max_batch_requeue:
+        if delay_s is None:
+            delay_s = world.config.requeue_delay_s << min(leader.failures, _MOST_DOUBLINGS)
         requeue_group(world, job, Outcome.FAILED, delay_s=delay_s)
     else:
-        reason = f"{reason}, requeued held"
+        reason = f"{reason}, requeued held" + f": {detail[-300:]}" * bool(detail)
         requeue_group(world, job, Outcome.FAILED, hold=Hold.ADMIN, reason=reason, delay_s=delay_s)
 
 

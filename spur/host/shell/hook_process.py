@@ -8,7 +8,9 @@ import contextlib
 import logging
 import os
 import signal
+import sysconfig
 import traceback
+from collections.abc import Coroutine
 
 import msgspec
 
@@ -23,6 +25,9 @@ from spur.process.zygote import Zygote, read_whole, rewrite
 
 MAX_VALUE_BYTES = 8 << 20
 MAX_LOG_LINE_BYTES = 16 << 10
+
+# An error is placed in the site's own file, if it has passed through one.
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 
 
 class HookSetup(Value, frozen=True):
@@ -88,6 +93,10 @@ class HookZygote(Zygote):
         jobinfo = None if call.value is None else msgspec.msgpack.decode(call.value)
         try:
             answer = self._hooks.call_alone(call.plugin, call.hook, job=call.job, jobinfo=jobinfo)
+            if isinstance(answer, Coroutine):
+                import trio
+
+                answer = trio.run(_awaited, answer)
         except TryAgain:
             return HookResult(Ending.AGAIN)
         except (ActionFailed, PluginFault) as error:
@@ -95,9 +104,15 @@ class HookZygote(Zygote):
         except UnusableResult as error:
             return HookResult(Ending.LOST, message=str(error))
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [each for each in frames[1:] if not each.filename.startswith(_LIBRARIES)]
+            place = (own or frames)[-1]
             return HookResult(Ending.FAILED, message=f"{place.filename}:{place.lineno}: {error!r}")
         return _encoded(answer)
+
+
+async def _awaited(coroutine: Coroutine[object, object, object]) -> object:
+    return await coroutine
 
 
 def _encoded(answer: object) -> HookResult:

@@ -35,10 +35,10 @@ class SwitchLua(Plugin):
             raise ActionFailed(f"{_SETUP} returned {_shown(code)}")
         if jobinfo is None:
             return None
-        if not is_table(script, jobinfo):
+        if not is_table(script.runtime, jobinfo):
             raise UnusableResult(f"jobinfo is {_shown(jobinfo)}, not a table")
         try:
-            return from_lua(script, jobinfo, "jobinfo")
+            return from_lua(script.runtime, jobinfo, "jobinfo")
         except ValueError as error:
             raise UnusableResult(str(error)) from error
 
