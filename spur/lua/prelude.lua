@@ -1,7 +1,7 @@
 -- Runs in each new state before the site's script. It hides Python and builds the `slurm` table.
 local constants, log, run_shell, start_shell, wait_for_shell, parse_minutes, encode, decode = ...
-local site_folder, library_folder = constants.site_folder, constants.library_folder
-constants.site_folder, constants.library_folder = nil, nil
+local site_folder, system_folder = constants.site_folder, constants.system_folder
+constants.site_folder, constants.system_folder = nil, nil
 
 python, package.loaded.python = nil, nil
 
@@ -11,7 +11,7 @@ local function search_path(default, ...)
 end
 package.path = search_path(package.path, site_folder .. "/?.lua", site_folder .. "/?/init.lua",
   "/usr/share/lua/5.4/?.lua", "/usr/share/lua/5.4/?/init.lua")
-package.cpath = search_path(package.cpath, library_folder .. "/lua/5.4/?.so",
+package.cpath = search_path(package.cpath, system_folder .. "/lua/5.4/?.so",
   "/usr/lib/lua/5.4/?.so", "/usr/lib64/lua/5.4/?.so")
 
 slurm = constants

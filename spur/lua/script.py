@@ -24,7 +24,7 @@ MAX_MEMORY_BYTES = 256 << 20
 NO_VAL = UNLIMITED - 1
 
 _PRELUDE = files("spur.lua").joinpath("prelude.lua").read_bytes()
-_LIBRARY_FOLDER = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH') or ''}"
+_SYSTEM_FOLDER = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH') or ''}"
 _CONSTANTS = {
     "SUCCESS": 0,
     "ERROR": -1,
@@ -55,7 +55,7 @@ class Script:
             unpack_returned_tuples=True,
             max_memory=MAX_MEMORY_BYTES,
         )
-        folders = {"site_folder": bytes(path.parent), "library_folder": _LIBRARY_FOLDER}
+        folders = {"site_folder": bytes(path.parent), "system_folder": _SYSTEM_FOLDER}
         helpers = (self._write_log, _run_shell, self._start_shell, self._wait_for_shell, _minutes)
         self.runtime.execute(
             _PRELUDE,
