@@ -48,7 +48,7 @@ def named_by(jobs: list[Job], refs: Iterable[JobRef]) -> list[Job]:
         job
         for job in jobs
         if not wanted.isdisjoint(
-            [(job.id, None), (job.leader_id, None), (job.leader_id, job.id - job.leader_id)]
+            [(job.id, None), (job.leader_id, None), (job.leader_id, job.group_offset)]
         )
     ]
 

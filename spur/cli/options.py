@@ -99,7 +99,7 @@ class Table:
 
     def print_help(self, session: Session, values: Values, more: str = "") -> bool:
         """Print what `--help`, `--usage` or `--version` asks for, if any does."""
-        offered = [option for option in self._options if option.help]
+        offered = (option for option in self._options if option.help)
         if "help" in values:
             session.print(f"Usage: {self._command} [OPTIONS] {self._operands}".rstrip())
             session.print("\n".join(map(_help_line, offered)) + more)

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import logging
 import os
-import signal
 import socket
 import ssl
 from pathlib import Path
@@ -19,6 +18,7 @@ from spur.daemons import common
 from spur.daemons.common import Daemon, find_user
 from spur.daemons.guest import run_trio
 from spur.daemons.keeper import Keeper
+from spur.daemons.stopping import stop_on_signals
 from spur.host.actions import ActionRules, Ending, action_rules
 from spur.host.core.world import Setup
 from spur.host.errors import CannotRun, PluginFault
@@ -79,9 +79,7 @@ async def _run(
     keeper = loop.create_task(Keeper(config).run())
     servers: list[Server] = []
     running = trio.CancelScope()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, running.cancel)
-    loop.add_signal_handler(signal.SIGHUP, _log.warning, "to apply slurm.conf, restart the daemons")
+    stop_on_signals(running.cancel)
 
     async def lead() -> None:
         with running, contextlib.closing(_hook_runner(config, hooks)) as runner:

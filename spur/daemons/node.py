@@ -12,7 +12,7 @@ import uvloop
 from spur.conf.model import Config, NodeConfig
 from spur.daemons import common
 from spur.daemons.common import Daemon, find_user
-from spur.daemons.login import until_stopped
+from spur.daemons.stopping import until_stopped
 from spur.host.errors import CannotRun
 from spur.node import hardware
 from spur.node.agent import Agent

@@ -164,7 +164,6 @@ class Refused(Tagged, frozen=True):
 
 class Submitted(Tagged, frozen=True):
     job_id: int
-    cluster: str
 
 
 class StepCreated(Tagged, frozen=True):

@@ -3,6 +3,9 @@
 from spur.conf.model import Value
 from spur.host.specs import Script, User
 
+StepKey = tuple[int, int]
+"""SLUID and step id."""
+
 
 class HostInfo(Value, frozen=True):
     cpus: int

@@ -68,6 +68,10 @@ class Demand(Value, frozen=True):
     required_nodes: tuple[str, ...] = ()
 
     @property
+    def min_cpus_per_node(self) -> int:
+        return self.min_tasks_per_node * self.cpus_per_task
+
+    @property
     def least_tasks(self) -> int:
         return max(self.tasks, self.min_nodes * self.min_tasks_per_node)
 

@@ -4,13 +4,11 @@ import enum
 
 from spur.conf.model import NodeConfig, PartitionConfig, PartitionState, Value
 from spur.conf.units import UNLIMITED
+from spur.host.node_messages import StepKey
 from spur.host.placement import Demand, Device, Share
 from spur.host.specs import JobSpec, StepSpec, User
 
 BATCH_STEP = -5
-
-StepKey = tuple[int, int]
-"""SLUID and step id."""
 
 
 class Phase(enum.IntEnum):
@@ -87,6 +85,18 @@ class Job(Value, frozen=True):
         return self.group[0] if self.group else self.id
 
     @property
+    def group_offset(self) -> int:
+        return self.id - self.leader_id
+
+    @property
+    def group_range(self) -> str:
+        return f"{self.group[0]}-{self.group[-1]}" if self.group else ""
+
+    @property
+    def batch_host(self) -> str:
+        return self.allocation[0].node if self.allocation else ""
+
+    @property
     def partition(self) -> str:
         if self.allocation:
             return self.routes[0].partition
@@ -106,6 +116,11 @@ class Job(Value, frozen=True):
         if self.started_at and self.time_limit_min != UNLIMITED:
             return self.started_at + 60 * self.time_limit_min
         return None
+
+    @property
+    def end_time(self) -> float:
+        """When it ended or has to end, and 0 if neither is known."""
+        return self.ended_at or self.deadline or 0
 
     @property
     def is_batch(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import lupa
 
-from spur.api import UNLIMITED, parse_minutes
+from spur.api import UNLIMITED, ActionFailed, parse_minutes
 from spur.lua import formats
 from spur.lua.tables import from_lua
 
@@ -36,7 +36,7 @@ _CONSTANTS = {
 }
 
 
-class ScriptError(Exception):
+class ScriptError(ActionFailed):
     """The script does not load, or has raised an error. The message has its file and line."""
 
 

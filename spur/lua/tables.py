@@ -7,7 +7,7 @@ MAX_DEPTH = 16
 
 
 def is_table(runtime: Any, value: object) -> bool:
-    return bool(runtime.eval(b"type")(value) == b"table")
+    return bool(runtime.globals().type(value) == b"table")
 
 
 def from_lua(runtime: Any, table: Any, name: str) -> Any:

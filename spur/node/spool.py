@@ -18,9 +18,7 @@ from pathlib import Path
 import msgspec
 
 from spur import frames
-from spur.host.node_messages import SignalStep, StepEnded, Terminate
-
-Key = tuple[int, int]
+from spur.host.node_messages import SignalStep, StepEnded, StepKey, Terminate
 
 _FIFO_NAME = re.compile(r"([0-9a-f]+)\.(-?[0-9]+)\.ctl")
 _EXIT_BYTES = 2048
@@ -35,10 +33,10 @@ class Spool:
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
-    def path(self, key: Key, kind: str) -> str:
+    def path(self, key: StepKey, kind: str) -> str:
         return f"{self.folder}/{key[0]:x}.{key[1]}.{kind}"
 
-    def keys(self) -> list[Key]:
+    def keys(self) -> list[StepKey]:
         matches = filter(None, map(_FIFO_NAME.fullmatch, sorted(os.listdir(self.folder))))
         return [(int(match[1], 16), int(match[2])) for match in matches]
 
@@ -48,11 +46,11 @@ class Spool:
             path.write_text(secrets.token_hex(8))
         return f"{path.read_text()}:{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}"
 
-    def open_orders(self, key: Key) -> int:
+    def open_orders(self, key: StepKey) -> int:
         """Raises OSError if the step has no supervisor."""
         return os.open(self.path(key, "ctl"), os.O_WRONLY | os.O_NONBLOCK)
 
-    def mark_started(self, key: Key) -> int:
+    def mark_started(self, key: StepKey) -> int:
         """The exit file, with its room taken now so that a full disk cannot lose the status."""
         descriptor = os.open(self.path(key, "exit"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
@@ -66,7 +64,7 @@ class Spool:
     def record_end(exit_file: int, ended: StepEnded) -> None:
         os.pwrite(exit_file, msgspec.json.encode(ended), 0)
 
-    def read_end(self, key: Key) -> StepEnded | None:
+    def read_end(self, key: StepKey) -> StepEnded | None:
         """For a step whose supervisor is gone. None if it never started."""
         try:
             with open(self.path(key, "exit"), "rb") as file:
@@ -76,7 +74,7 @@ class Spool:
         except (OSError, msgspec.DecodeError):
             return StepEnded(*key, _SIGKILL_STATUS, "its supervisor was killed", is_lost=True)
 
-    def remove(self, key: Key) -> None:
+    def remove(self, key: StepKey) -> None:
         # The FIFO goes last: it is how a step is found.
         for kind in ("script", "exit", "ctl"):
             with contextlib.suppress(OSError):

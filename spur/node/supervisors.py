@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from spur.host.node_messages import Launch, SignalStep, StepEnded, Terminate
+from spur.host.node_messages import Launch, SignalStep, StepEnded, StepKey, Terminate
 from spur.host.sluid import format_sluid
 from spur.node import spurstepd
-from spur.node.spool import Key, Spool, send_order
+from spur.node.spool import Spool, send_order
 from spur.node.tasks import NodeFacts
 from spur.process import family
 from spur.process.zygote import ZygoteHandle, memory_file
@@ -27,10 +27,10 @@ class Supervisors:
         self._name, self._spool, self._on_end = facts.name, Spool(facts.spool_dir), on_end
         self._zygote = ZygoteHandle(spurstepd.__name__, msgspec.msgpack.encode(facts))
         self._zygote.start()
-        self.running: dict[Key, int] = {}
+        self.running: dict[StepKey, int] = {}
         """The writing end of each one's FIFO."""
-        self.ended: dict[Key, StepEnded] = {}
-        self._keys: dict[int, Key] = {}
+        self.ended: dict[StepKey, StepEnded] = {}
+        self._keys: dict[int, StepKey] = {}
         # A FIFO's writer hears of the reader's death as an error, which event loops do not pass on.
         self._deaths = select.epoll()
         asyncio.get_running_loop().add_reader(self._deaths, self._collect)
@@ -52,11 +52,11 @@ class Supervisors:
             with contextlib.suppress(BrokenPipeError, BlockingIOError):
                 send_order(fifo, order)
 
-    def forget(self, key: Key) -> None:
+    def forget(self, key: StepKey) -> None:
         if self.ended.pop(key, None):
             self._spool.remove(key)
 
-    def _fork(self, key: Key, launch: Launch) -> None:
+    def _fork(self, key: StepKey, launch: Launch) -> None:
         os.mkfifo(path := self._spool.path(key, "ctl"), 0o600)
         # Opened for writing too, so that the supervisor sees no end of file when spurd dies.
         with (
@@ -69,12 +69,12 @@ class Supervisors:
             room.poll(_ZYGOTE_PATIENCE_MS)
             self._zygote.fork(task.fileno(), leash.fileno())
 
-    def _watch(self, key: Key) -> None:
+    def _watch(self, key: StepKey) -> None:
         self.running[key] = fifo = self._spool.open_orders(key)
         self._keys[fifo] = key
         self._deaths.register(fifo, select.EPOLLERR)
 
-    def _adopt(self, key: Key) -> None:
+    def _adopt(self, key: StepKey) -> None:
         try:
             self._watch(key)
         except OSError:
@@ -91,7 +91,7 @@ class Supervisors:
             problem = f"cannot start a step supervisor, or write to {self._spool.folder}"
             self._end(self._read_end(key) or StepEnded(*key, 1 << 8, problem, True))
 
-    def _read_end(self, key: Key) -> StepEnded | None:
+    def _read_end(self, key: StepKey) -> StepEnded | None:
         if (ended := self._spool.read_end(key)) and ended.is_lost:
             # If its zygote had died too, nothing else is left to know its tasks by.
             marks = (

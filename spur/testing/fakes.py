@@ -15,9 +15,9 @@ from spur.host.node_messages import (
     Register,
     SignalStep,
     StepEnded,
+    StepKey,
     Terminate,
 )
-from spur.host.records import StepKey
 
 
 class MemoryStore:

@@ -41,7 +41,7 @@ OPTIONS = Table(
 _INHERITED = """
     account begin chdir comment hold job-name mem mem-per-cpu nice no-requeue qos requeue signal
     time wckey
-"""
+""".split()  # noqa: SIM905
 
 
 async def main(session: Session) -> int:
@@ -146,7 +146,7 @@ def _merge(session: Session, header: list[Values], command_line: list[Values]) -
     """The command line beats SBATCH_* variables, which beat the script."""
     variables, components = OPTIONS.from_environment(session), [Values()]
     for index in range(max(len(header), len(command_line))):
-        inherited = {k: v for k, v in components[-1].items() if k in _INHERITED.split()}
+        inherited = {k: v for k, v in components[-1].items() if k in _INHERITED}
         own_header, own_words = header[index : index + 1], command_line[index : index + 1]
         components.append(overlay(inherited, *own_header, variables, *own_words))
     return components[1:]

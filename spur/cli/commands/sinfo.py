@@ -1,6 +1,5 @@
 """sinfo: list partitions and nodes."""
 
-import time
 from collections.abc import Hashable
 
 from spur.cli.options import Option, Table, Values, unsupported
@@ -81,11 +80,7 @@ async def main(session: Session) -> int:
     lines = _lines(listing, values, known, layout)
     if order := values.get("sort", "N" if "Node" in values else "").replace("#P", ""):
         known.fields.sort(lines, order)
-    has_header = "noheader" not in values
-    if "long" in values and has_header:
-        session.print(time.strftime("%a %b %d %H:%M:%S %Y"))
-    if rendered := layout.render(lines, header=has_header):
-        session.print("\n".join(rendered))
+    layout.print(session, lines, values)
     return 0
 
 

@@ -1,22 +1,17 @@
 """squeue: list jobs or steps."""
 
-import time
-from typing import TypeVar
-
 from spur.cli import job_filter
 from spur.cli.options import Option, Table, Values, unsupported
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_job_ref
 from spur.cli.views import json
-from spur.cli.views.columns import Fields
+from spur.cli.views.columns import Fields, Row
 from spur.cli.views.facts import Viewer
 from spur.cli.views.job_fields import job_fields, step_fields
 from spur.cli.views.job_states import parse_states
 from spur.conf.schema import words
 from spur.host.calls import JobRef, Listing, ListJobs
 from spur.host.errors import Refusal
-
-Row = TypeVar("Row")
 
 
 def _refs(text: str) -> list[JobRef]:
@@ -130,8 +125,4 @@ def _print(
     else:
         default = next(text for name, text in _FORMATS.items() if not name or name in values)
         layout = fields.short_layout(session, values.get("format", default))
-    has_header = "noheader" not in values
-    if "long" in values and has_header:
-        session.print(time.strftime("%a %b %d %H:%M:%S %Y"))
-    if lines := layout.render(rows, header=has_header):
-        session.print("\n".join(lines))
+    layout.print(session, rows, values)

@@ -1,9 +1,11 @@
 """Tables as squeue and sinfo print them, from `-o '%.8i %j'` or `-O JobID:8,Name`."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from spur.cli.options import Values
 from spur.cli.session import Failure, Session
 from spur.conf.text import printable
 
@@ -28,6 +30,10 @@ class Field(NamedTuple, Generic[Row]):
     text: Callable[[Row], object]
     order: Callable[[Row], Any] | None = None
     """What to sort by, if not the value shown."""
+
+
+def constant(letter: str, name: str, header: str, value: str) -> Field[Any]:
+    return Field(letter, name, header, lambda _: value)
 
 
 class Column(NamedTuple, Generic[Row]):
@@ -62,12 +68,19 @@ class Layout(NamedTuple, Generic[Row]):
             cells.append(texts)
         return list(map(template.format, *cells)) if cells else [self.prefix] * (len(rows) + header)
 
+    def print(self, session: Session, rows: Sequence[Row], options: Values) -> None:
+        has_header = "noheader" not in options
+        if "long" in options and has_header:
+            session.print(time.strftime("%a %b %d %H:%M:%S %Y"))
+        if lines := self.render(rows, header=has_header):
+            session.print("\n".join(lines))
+
 
 class Fields(Generic[Row]):
-    def __init__(self, noun: str, fields: Iterable[Field[Row]]) -> None:
-        self._noun, self._fields = noun, list(fields)
-        self._by_letter = {field.letter: field for field in self._fields if field.letter}
-        self._by_name = {name: f for f in self._fields for name in f.name.lower().split()}
+    def __init__(self, noun: str, fields: Sequence[Field[Row]]) -> None:
+        self._noun = noun
+        self._by_letter = {field.letter: field for field in fields if field.letter}
+        self._by_name = {name: f for f in fields for name in f.name.lower().split()}
 
     def short_layout(self, session: Session, text: str) -> Layout[Row]:
         if text == "%all":

@@ -52,15 +52,11 @@ def limit(minutes: int, unlimited: str = "UNLIMITED", *, brief: bool = False) ->
 
 
 def shown_id(job: Job) -> str:
-    return f"{job.leader_id}+{job.id - job.leader_id}" if job.group else str(job.id)
+    return f"{job.leader_id}+{job.group_offset}" if job.group else str(job.id)
 
 
 def step_id(step: Step) -> str:
     return f"{step.job_id}.{'batch' if step.id == BATCH_STEP else step.id}"
-
-
-def group_ids(job: Job) -> str:
-    return f"{job.group[0]}-{job.group[-1]}" if job.group else ""
 
 
 def node_count(job: Job) -> int:
@@ -78,10 +74,6 @@ def cpu_count(job: Job) -> int:
     return job.demand.least_tasks * job.demand.cpus_per_task
 
 
-def cpus_per_node(job: Job) -> int:
-    return job.demand.min_tasks_per_node * job.demand.cpus_per_task
-
-
 def priority(job: Job) -> int:
     return 0 if job.hold else job.priority
 
@@ -89,14 +81,6 @@ def priority(job: Job) -> int:
 def start_time(job: Job, now: float) -> float:
     is_deferred = job.phase is Phase.PENDING and job.eligible_at > now
     return job.eligible_at if is_deferred else job.started_at or job.ended_at
-
-
-def end_time(job: Job) -> float:
-    return job.ended_at or job.deadline or 0
-
-
-def batch_host(job: Job) -> str:
-    return job.allocation[0].node if job.allocation else ""
 
 
 def exit_pair(status: int) -> str:
@@ -110,5 +94,5 @@ def stdio_path(job: Job, pattern: str) -> str:
         return os.devnull
     fields = filenames.job_fields(job.id, format_sluid(job.sluid), job.spec.name, job.user.name)
     if job.allocation:
-        fields |= {"N": batch_host(job), "n": 0, "t": 0}
+        fields |= {"N": job.batch_host, "n": 0, "t": 0}
     return os.path.join(job.spec.work_dir, filenames.expand(pattern, fields))

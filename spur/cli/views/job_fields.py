@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from spur.cli.views import facts
-from spur.cli.views.columns import Field, Fields
+from spur.cli.views.columns import Field, Fields, constant
 from spur.cli.views.facts import Viewer
 from spur.cli.views.job_states import SHORT_NAMES
 from spur.conf.hostlist import natural_order
@@ -61,11 +61,11 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
             "TRES_PER_NODE",
             lambda j: j.spec.resources.tres_per_node or "N/A",
         ),
-        Field("B", "BatchHost", "EXEC_HOST", lambda j: facts.batch_host(j) or "n/a"),
-        Field("c", "MinCpus", "MIN_CPUS", facts.cpus_per_node),
+        Field("B", "BatchHost", "EXEC_HOST", lambda j: j.batch_host or "n/a"),
+        Field("c", "MinCpus", "MIN_CPUS", lambda j: j.demand.min_cpus_per_node),
         Field("C", "NumCPUs", "CPUS", facts.cpu_count),
         Field("D", "NumNodes", "NODES", facts.node_count),
-        moment("e", "EndTime", "END_TIME", facts.end_time),
+        moment("e", "EndTime", "END_TIME", lambda j: j.end_time),
         Field("f", "Feature", "FEATURES", lambda j: j.spec.resources.constraint or _NULL),
         Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda j: j.id),
         Field("g", "GroupName", "GROUP", lambda j: viewer.group_name(j.user.gid)),
@@ -127,13 +127,13 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
             lambda j: j.leader_id if j.group else "N/A",
             lambda j: j.leader_id,
         ),
-        Field("", "HetJobIDSet", "HET_JOB_ID_SET", lambda j: facts.group_ids(j) or "N/A"),
+        Field("", "HetJobIDSet", "HET_JOB_ID_SET", lambda j: j.group_range or "N/A"),
         Field(
             "",
             "HetJobOffset",
             "HET_JOB_OFFSET",
-            lambda j: j.id - j.leader_id if j.group else "N/A",
-            lambda j: j.id - j.leader_id,
+            lambda j: j.group_offset if j.group else "N/A",
+            lambda j: j.group_offset,
         ),
         Field("", "Network", "NETWORK", lambda j: j.spec.network or _NULL),
         Field("", "NumTasks", "TASKS", facts.task_count),
@@ -150,7 +150,7 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
         ),
         Field("", "tres-per-job", "TRES_PER_JOB", lambda j: j.spec.resources.tres_per_job or "N/A"),
     ]
-    return Fields("job", [*fields, *(_constant(*each) for each in _UNSET)])
+    return Fields("job", [*fields, *(constant(*each) for each in _UNSET)])
 
 
 def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
@@ -182,10 +182,6 @@ def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
         Field("", "NumCPUs", "CPUS", lambda s: s.cpus),
     ]
     return Fields("job step", fields)
-
-
-def _constant(letter: str, name: str, header: str, value: str) -> Field[Job]:
-    return Field(letter, name, header, lambda _: value)
 
 
 def _rank(job: Job) -> tuple[bool, int]:

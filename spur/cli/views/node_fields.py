@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from spur.cli.users import uid_of
 from spur.cli.views import facts, node_states
-from spur.cli.views.columns import Field, Fields
+from spur.cli.views.columns import Field, Fields, constant
 from spur.cli.views.facts import Viewer
 from spur.conf import hostlist
 from spur.conf.model import PartitionState
@@ -102,8 +102,8 @@ class NodeFields:
                 _node_list,
                 lambda line: hostlist.natural_order(_node_list(line)),
             ),
-            _constant("V", "Cluster", "CLUSTER", cluster),
-            *(_constant(*each) for each in _UNSET),
+            constant("V", "Cluster", "CLUSTER", cluster),
+            *(constant(*each) for each in _UNSET),
         ]
         self.fields = Fields("node", fields)
 
@@ -142,10 +142,6 @@ class NodeFields:
 
 def state_rank(line: Line) -> int:
     return node_states.rank(line.nodes[0].states) if line.nodes else 0
-
-
-def _constant(letter: str, name: str, header: str, value: str) -> Field[Line]:
-    return Field(letter, name, header, lambda _: value)
 
 
 def _availability(partition: Partition) -> str:

@@ -21,12 +21,12 @@ _NULL = "(null)"
 def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None) -> Iterator[str]:
     """`details` holds the job's nodes, and asks for what `-d` adds."""
     spec, asked, demand, moment = job.spec, job.spec.resources, job.demand, viewer.moment
-    group = f"HetJobId={job.leader_id} HetJobOffset={job.id - job.leader_id} " if job.group else ""
+    group = f"HetJobId={job.leader_id} HetJobOffset={job.group_offset} " if job.group else ""
     yield f"JobId={job.id} {group}JobName={spec.name}"
     if details is not None:
         yield f"SLUID={format_sluid(job.sluid)}"
     if job.group:
-        yield f"HetJobIdSet={facts.group_ids(job)}"
+        yield f"HetJobIdSet={job.group_range}"
     user = job.user
     yield (
         f"UserId={user.name}({user.uid}) GroupId={viewer.group_name(user.gid)}({user.gid})"
@@ -47,7 +47,7 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     yield f"RunTime={run_time} TimeLimit={facts.limit(job.time_limit_min)} TimeMin=N/A"
     yield f"SubmitTime={moment(job.submitted_at)} EligibleTime={moment(job.eligible_at)}"
     yield f"AccrueTime={moment(job.eligible_at)}"
-    start, end = moment(facts.start_time(job, viewer.now)), moment(facts.end_time(job))
+    start, end = moment(facts.start_time(job, viewer.now)), moment(job.end_time)
     yield f"StartTime={start} EndTime={end} Deadline=N/A"
     last_evaluated = moment(job.started_at or job.submitted_at)
     yield f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={last_evaluated} Scheduler=Main"
@@ -55,7 +55,7 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     yield f"ReqNodeList={asked.required_nodes or _NULL} ExcNodeList={asked.excluded_nodes or _NULL}"
     yield f"NodeList={job.node_list}"
     if job.allocation:
-        yield f"BatchHost={facts.batch_host(job)}"
+        yield f"BatchHost={job.batch_host}"
     has_range = not job.allocation and demand.max_nodes != MAX_COUNT and asked.max_nodes
     yield (
         f"NumNodes={facts.node_count(job)}{f'-{demand.max_nodes}' if has_range else ''}"
@@ -74,7 +74,8 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
         else ("Node", demand.memory_per_node_mib)
     )
     yield (
-        f"MinCPUsNode={facts.cpus_per_node(job)} MinMemory{per}={viewer.size(mib)} MinTmpDiskNode=0"
+        f"MinCPUsNode={job.demand.min_cpus_per_node}"
+        f" MinMemory{per}={viewer.size(mib)} MinTmpDiskNode=0"
     )
     yield f"Features={asked.constraint or _NULL} DelayBoot=00:00:00"
     yield (

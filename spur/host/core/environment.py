@@ -29,7 +29,7 @@ def batch_variables(world: World, job: Job) -> Variables:
     variables = _common(world, job) | _shape(job) | dict.fromkeys(_OF_STEPS)
     variables |= {
         "ENVIRONMENT": "BATCH",
-        "HOSTNAME": job.allocation[0].node,
+        "HOSTNAME": job.batch_host,
         "SLURM_JOB_EXCLUSIVE": "NODE" if job.demand.exclusive else "NO",
         "SLURM_JOB_OVERSUBSCRIBE": "NO",
         "SLURM_RESTART_COUNT": str(job.restarts),

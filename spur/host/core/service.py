@@ -8,12 +8,12 @@ from spur.host.core.world import World
 from spur.host.records import Node, Service
 
 
-def change(world: World, node: Node, event: NodeEvent, reason: str = "", user: str = "") -> None:
+def change(world: World, node: Node, event: NodeEvent, reason: str = "") -> None:
     node = replace(node, service=after(NODES, node.service, event))
     if node.service is Service.UP:
         node = replace(node, reason="", reason_user="", reason_at=0)
     elif reason:
-        node = with_reason(world, node, reason, user)
+        node = with_reason(world, node, reason)
     world.state.nodes[node.name] = node
     world.log("info", f"node {node.name} is {node.service.name} {node.reason}".rstrip())
     refresh(world, node.name)

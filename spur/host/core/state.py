@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
+from spur.host.node_messages import StepKey
 from spur.host.records import (
     TABLES,
     Action,
@@ -16,7 +17,6 @@ from spur.host.records import (
     Partition,
     Receipt,
     Step,
-    StepKey,
 )
 
 Key = TypeVar("Key")

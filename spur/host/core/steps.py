@@ -73,6 +73,7 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
     if script and script.append is None:
         # A requeued job must not wipe out what its earlier runs wrote.
         script = replace(script, append=world.config.job_file_append or job.restarts > 0)
+    task_count = sum(step.task_counts)
     for part, device_variables in zip(parts, devices, strict=True):
         launch = Launch(
             *step.key,
@@ -81,7 +82,7 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
             user=job.user,
             node_index=part.index,
             ranks=part.ranks,
-            task_count=sum(step.task_counts),
+            task_count=task_count,
             program=world.state.blobs[step.program],
             environment=world.state.blobs[step.environment],
             variables=device_variables | shared | {"SLURM_CPUS_ON_NODE": str(part.cpus)},

@@ -46,7 +46,7 @@ def submit(world: World, user: User, request: Submit) -> Submitted:
             reason="JobHeldUser" if held else "Priority",
             eligible_at=max(world.now, spec.begin_at),
         )
-    return Submitted(ids[0], world.config.cluster_name)
+    return Submitted(ids[0])
 
 
 def check_payload(world: World, program: bytes, environment: bytes) -> None:

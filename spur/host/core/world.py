@@ -18,9 +18,9 @@ from spur.host.core.state import State
 from spur.host.core.timers import Timers
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.hooks import Hooks
-from spur.host.node_messages import HostInfo, Order, Vitals
+from spur.host.node_messages import HostInfo, Order, StepKey, Vitals
 from spur.host.placement import Demand, Device
-from spur.host.records import Action, Counters, Job, Step, StepKey
+from spur.host.records import Action, Counters, Job, Step
 from spur.host.sluid import next_sluid
 from spur.host.specs import User
 

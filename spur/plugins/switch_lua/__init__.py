@@ -30,7 +30,7 @@ class SwitchLua(Plugin):
         script = self._load(f"{_SETUP} JobId={job.id}")
         if not script.defines(_SETUP):
             return None
-        code, jobinfo, *_ = self._call(script, _SETUP, job_info(job, self.config.cluster_name))
+        code, jobinfo, *_ = script.call(_SETUP, job_info(job, self.config.cluster_name))
         if _number(code) != 0:
             raise ActionFailed(f"{_SETUP} returned {_shown(code)}")
         if jobinfo is None:
@@ -47,7 +47,7 @@ class SwitchLua(Plugin):
         script = self._load(f"{_TEARDOWN} JobId={job.id}")
         if not script.defines(_TEARDOWN):
             return
-        code, *_ = self._call(script, _TEARDOWN, job_info(job, self.config.cluster_name), jobinfo)
+        code, *_ = script.call(_TEARDOWN, job_info(job, self.config.cluster_name), jobinfo)
         number = _number(code)
         if number == errno.EAGAIN:
             raise TryAgain
@@ -78,18 +78,9 @@ class SwitchLua(Plugin):
 
     def _load(self, label: str) -> Script:
         """Each call reads the file again, so that edits apply at once."""
-        try:
-            script = self._compile(label)
-            script.run()
-        except ScriptError as error:
-            raise ActionFailed(str(error)) from error
+        script = self._compile(label)
+        script.run()
         return script
-
-    def _call(self, script: Script, function: str, *arguments: object) -> tuple[Any, ...]:
-        try:
-            return script.call(function, *arguments)
-        except ScriptError as error:
-            raise ActionFailed(str(error)) from error
 
 
 def _number(value: object) -> int | None:
