@@ -13,7 +13,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from spur.api import ActionFailed, Job, format_sluid
+from spur.api import ActionFailed, JobView
 
 FIRST_KEY, KEY_COUNT = 0x0100, 64
 
@@ -32,8 +32,7 @@ def switch_block_job_complete() -> bool:
     return True
 
 
-def switch_job_start(job: Job) -> dict[str, int]:
-    run = format_sluid(job.sluid)
+def switch_job_start(job: JobView) -> dict[str, int]:
     lowest_free = (
         "SELECT :first AS free UNION SELECT key + 1 FROM claims EXCEPT SELECT key FROM claims"
     )
@@ -42,20 +41,19 @@ def switch_job_start(job: Job) -> dict[str, int]:
         " WHERE free < :end ORDER BY free LIMIT 1",
         first=FIRST_KEY,
         end=FIRST_KEY + KEY_COUNT,
-        run=run,
+        run=job.sluid,
         nodes=job.node_list,
     )
-    for (key,) in query("SELECT key FROM claims WHERE run = :run", run=run):
+    for (key,) in query("SELECT key FROM claims WHERE run = :run", run=job.sluid):
         # Create the partition here. A setup that raises gets no teardown, so undo the claim first.
         log.info("partition %#06x joins %s", key, job.node_list)
         return {"pkey": key}
     raise ActionFailed(f"all {KEY_COUNT} partition keys are in use")
 
 
-def switch_job_complete(job: Job) -> None:
+def switch_job_complete(job: JobView) -> None:
     """This goes by the claim and not by jobinfo, which is None if the setup never reported."""
-    run = format_sluid(job.sluid)
-    for (key,) in query("SELECT key FROM claims WHERE run = :run", run=run):
+    for (key,) in query("SELECT key FROM claims WHERE run = :run", run=job.sluid):
         # Remove the partition here, and raise TryAgain if it is not gone yet.
-        query("DELETE FROM claims WHERE run = :run", run=run)
+        query("DELETE FROM claims WHERE run = :run", run=job.sluid)
         log.info("partition %#06x is removed, and its key is free", key)

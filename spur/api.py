@@ -4,19 +4,23 @@ from spur.conf.gres import parse_gres
 from spur.conf.hostlist import compress_numbers
 from spur.conf.hostlist import expand as expand_hosts
 from spur.conf.model import Config, GresCount, GresRecord, NodeConfig
-from spur.conf.units import UNLIMITED, format_mib, parse_minutes
-from spur.host.actions import ActionFailed, TryAgain, UnusableResult
+from spur.conf.text import printable
+from spur.conf.units import UNLIMITED, format_duration, format_mib, parse_minutes
 from spur.host.errors import ErrorCode, Refusal
+from spur.host.hook_calls import VERBOSE, ActionFailed, ScriptError, TryAgain, UnusableResult
 from spur.host.hookspecs import hookimpl
 from spur.host.placement import ClusterView, Demand, Device, DeviceDemand, Share, Usage, members
-from spur.host.plugins import Plugin
-from spur.host.records import Job, Outcome, Phase
-from spur.host.sluid import format_sluid
-from spur.host.specs import JobSpec, Resources, User
+from spur.host.plugins import NOT_THERE, Plugin
+from spur.host.specs import MAIL_EVENTS, Resources, User
 from spur.host.store import Store, StoreError, StoreFull
+from spur.host.views import JobRequest, JobView, NodeShare, Origin, PartitionView, StepView
+from spur.process.programs import ProgramFailed, run_program
 
 __all__ = [
+    "MAIL_EVENTS",
+    "NOT_THERE",
     "UNLIMITED",
+    "VERBOSE",
     "ActionFailed",
     "ClusterView",
     "Config",
@@ -26,15 +30,19 @@ __all__ = [
     "ErrorCode",
     "GresCount",
     "GresRecord",
-    "Job",
-    "JobSpec",
+    "JobRequest",
+    "JobView",
     "NodeConfig",
-    "Outcome",
-    "Phase",
+    "NodeShare",
+    "Origin",
+    "PartitionView",
     "Plugin",
+    "ProgramFailed",
     "Refusal",
     "Resources",
+    "ScriptError",
     "Share",
+    "StepView",
     "Store",
     "StoreError",
     "StoreFull",
@@ -44,10 +52,12 @@ __all__ = [
     "User",
     "compress_numbers",
     "expand_hosts",
+    "format_duration",
     "format_mib",
-    "format_sluid",
     "hookimpl",
     "members",
     "parse_gres",
     "parse_minutes",
+    "printable",
+    "run_program",
 ]

@@ -63,7 +63,7 @@ class FromFront:
 
 class ToSrun:
     HELLO = 1
-    """Half the secret, `NODE ITS_TASKS ALL_TASKS`, and the files for output and errors."""
+    """Half the secret, `NODE ITS_TASKS ALL_TASKS`, srun's programs, and two files for output."""
     OUTPUT = 2
     ERRORS = 3
     TASK_ENDED = 4
@@ -73,6 +73,7 @@ class ToSrun:
 
 class FromSrun:
     WELCOME = 1
+    """The other half of the secret, and then why no task may start, if so."""
     INPUT = 2
     """Empty at the end. The next comes only after INPUT_TAKEN."""
     SIGNAL = 3

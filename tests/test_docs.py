@@ -7,7 +7,10 @@ import pytest
 from spur.conf import nodes, partitions, settings
 from spur.conf.load import read_config
 from spur.host import hookspecs
-from spur.lua.job_info import _UNSET, job_info
+from spur.host.core.describe import job_view
+from spur.host.views import JobRequest, JobView
+from spur.lua.job_info import UNSET_IN_BOTH, UNSET_IN_INFO, job_info
+from spur.plugins.job_submit_lua import fields
 from tests.live.site import Site, wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -30,7 +33,7 @@ def test_every_honoured_key_is_documented():
         *settings.PARAMETER_LISTS.values(),
     )
     names = [key.name for schema in schemas for key in schema.keys.values()]
-    assert not missing_from(text_of("configuration.md") + text_of("switch-lua.md"), names)
+    assert not missing_from("".join(page.read_text() for page in PAGES), names)
 
 
 def test_every_hook_is_documented():
@@ -40,8 +43,17 @@ def test_every_hook_is_documented():
 
 
 def test_every_field_of_a_lua_job_is_documented(cluster):
-    fields = job_info(cluster.job(cluster.submit(network="x")), "lab").keys() - _UNSET.keys()
-    assert not missing_from(text_of("switch-lua.md"), fields)
+    info = job_info(job_view(cluster.job(cluster.submit(network="x"))), "lab")
+    names = info.keys() - UNSET_IN_INFO.keys() - UNSET_IN_BOTH.keys()
+    assert not missing_from(text_of("switch-lua.md"), names)
+    assert not missing_from(
+        text_of("job-submit.md"), fields.FIELDS | fields.BINDING | fields.ADVISORY
+    )
+
+
+def test_every_field_that_python_sees_is_documented():
+    names = {*JobView.__struct_fields__, *JobRequest.__struct_fields__}
+    assert not missing_from(text_of("plugins.md"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

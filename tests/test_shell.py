@@ -1,6 +1,5 @@
 """The shell's order of things, on a real store and with no sockets."""
 
-import logging
 import threading
 from contextlib import closing
 
@@ -8,14 +7,14 @@ import pytest
 import trio
 
 from spur.host import calls
+from spur.host.actions import plan_hooks
 from spur.host.core.events import Called
 from spur.host.core.world import Setup
 from spur.host.errors import CannotRun
 from spur.host.hooks import Hooks
 from spur.host.plugins import load_plugins, picked_plugins
+from spur.host.runner.runner import HookRunner
 from spur.host.shell import controller as shell
-from spur.host.shell.hook_process import HookSetup
-from spur.host.shell.hook_runner import HookRunner
 from spur.host.shell.saved_state import SavedState
 from spur.host.store import StoreError
 from spur.testing.cluster import ROOT, job_spec
@@ -31,11 +30,11 @@ def saved(make_config, tmp_path):
     config = make_config(f"StateSaveLocation={tmp_path}")
     hooks = Hooks(load_plugins(config, picked_plugins(config)))
     with closing(SavedState(tmp_path, hooks)) as saved:
-        yield saved, Setup(config, hooks, {})
+        yield saved, Setup(config, hooks, plan_hooks(config, hooks))
 
 
 async def submit_thrice(saved, setup, happenings):
-    runner = HookRunner(HookSetup(setup.config, (), logging.INFO))
+    runner = HookRunner(setup.config)
     controller, peer = shell.Controller(setup, saved, saved.load(), runner), Peer(happenings)
     submit = calls.Submit((job_spec(),), b"#!", b"")
     for number, request in enumerate([submit, submit, submit, calls.Shutdown(nodes_too=False)]):

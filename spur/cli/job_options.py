@@ -11,12 +11,9 @@ from spur.cli.session import Failure, Session
 from spur.cli.values import parse_moment, parse_warning
 from spur.conf.schema import choice, words
 from spur.conf.units import MAX_COUNT, parse_count, parse_mib, parse_minutes, parse_scaled
-from spur.host.specs import JobSpec, Resources
+from spur.host.specs import MAIL_EVENTS, JobSpec, Resources
 
-_MAIL_TYPES = """
-    NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND STAGE_OUT TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80
-    TIME_LIMIT_50 ARRAY_TASKS
-"""
+_NEVER_DUE = ("INVALID_DEPEND", "STAGE_OUT", "ARRAY_TASKS")
 _EXPORTED = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""")
 _MEMORY = ("mem", "mem-per-cpu")
 _SUBMIT_LINE_LENGTH = 4096
@@ -42,8 +39,10 @@ def parse_node_range(text: str) -> tuple[int, int]:
     return least, most
 
 
-def _mail_types(text: str) -> set[str]:
-    return set(map(choice(*_MAIL_TYPES.split()), words(text))) - {"NONE"}
+def parse_mail_events(text: str) -> tuple[str, ...]:
+    given = set(map(choice("NONE", "ALL", *MAIL_EVENTS, *_NEVER_DUE), words(text)))
+    given.update(MAIL_EVENTS[:4] if "ALL" in given else ())
+    return () if "NONE" in given else tuple(event for event in MAIL_EVENTS if event in given)
 
 
 def _whole_nodes_only(text: str) -> bool:
@@ -56,6 +55,12 @@ JOB_OPTIONS = [
     Option("-D --chdir=DIR", "run in this directory"),
     Option("--comment=TEXT", "record a note with the job"),
     Option("-C --constraint=FEATURES", "use only nodes with these", variable="SBATCH_CONSTRAINT"),
+    Option(
+        "-S --core-spec=N",
+        "take whole nodes, less this many cores",
+        parse_count,
+        "SBATCH_CORE_SPEC",
+    ),
     Option("-c --cpus-per-task=N", "CPUs for each task", partial(_count, "cpus-per-task")),
     Option("-e --error=FILE", "where errors go, if not with the output", variable="SBATCH_ERROR"),
     Option("-x --exclude=HOSTS", "keep off these nodes"),
@@ -63,6 +68,7 @@ JOB_OPTIONS = [
         "--exclusive[=]", "share no node with another job", _whole_nodes_only, "SBATCH_EXCLUSIVE"
     ),
     Option("--export=NAMES", "pass on ALL variables, NONE, or these", variable="SBATCH_EXPORT"),
+    Option("--extra=TEXT", "record text for the site's hooks with the job"),
     Option("-G --gpus=[TYPE:]N", "GPUs for the whole job", variable="SBATCH_GPUS"),
     Option("--gpus-per-node=[TYPE:]N", "GPUs on each node", variable="SBATCH_GPUS_PER_NODE"),
     Option("--gres=NAME[:TYPE][:N]", "devices on each node", variable="SBATCH_GRES"),
@@ -75,10 +81,11 @@ JOB_OPTIONS = [
     Option("-H --hold", "wait for `scontrol release`"),
     Option("-i --input=FILE", "where input comes from", variable="SBATCH_INPUT"),
     Option("-J --job-name=NAME", "name the job", variable="SBATCH_JOB_NAME"),
-    Option("--mail-type=EVENTS", "accepted with a warning: Spur sends no mail", _mail_types),
-    Option("--mail-user=ADDRESS", "goes with --mail-type"),
+    Option("--mail-type=EVENTS", "send mail on BEGIN, END, FAIL, ALL and so on", parse_mail_events),
+    Option("--mail-user=ADDRESS", "send it here, and not to the job's owner"),
     Option("--mem=SIZE", "memory on each node; 0 for all", parse_mib, "SBATCH_MEM_PER_NODE"),
     Option("--mem-per-cpu=SIZE", "memory for each CPU", parse_mib, "SBATCH_MEM_PER_CPU"),
+    Option("--mincpus=N", "CPUs on each node, at least", partial(_count, "mincpus")),
     Option("--network=TEXT", "ask the switch plugin for a fabric setup", variable="SBATCH_NETWORK"),
     Option(
         "--nice[=N]", "let other jobs go first", partial(parse_count, least=-MAX_COUNT), bare=100
@@ -105,6 +112,7 @@ JOB_OPTIONS = [
     Option(
         "--signal=[B:]SIGNAL[@SECONDS]", "warn of the time limit", parse_warning, "SBATCH_SIGNAL"
     ),
+    Option("--thread-spec=N", "take whole nodes, less this many threads", parse_count),
     Option(
         "-t --time=TIME",
         "time limit, as minutes or [D-]HH:MM:SS",
@@ -116,17 +124,17 @@ JOB_OPTIONS = [
     *unsupported("""
         --acctg-freq= --bb= --bbf= --cluster-constraint= -M,--clusters=$SBATCH_CLUSTERS
         --consolidate-segments --container=$SBATCH_CONTAINER --container-id= --contiguous
-        -S,--core-spec=$SBATCH_CORE_SPEC --cores-per-socket= --cpu-freq=
-        --cpus-per-gpu=$SBATCH_CPUS_PER_GPU --deadline= --delay-boot= -d,--dependency= --extra=
+        --cores-per-socket= --cpu-freq=
+        --cpus-per-gpu=$SBATCH_CPUS_PER_GPU --deadline= --delay-boot= -d,--dependency=
         -B,--extra-node-info= --gpu-bind=$SBATCH_GPU_BIND --gpu-freq=$SBATCH_GPU_FREQ
         --gpus-per-socket= --gpus-per-task=$SBATCH_GPUS_PER_TASK --gres-flags=$SBATCH_GRES_FLAGS
         -L,--licenses= --mcs-label= --mem-bind=$SBATCH_MEM_BIND --mem-per-gpu=$SBATCH_MEM_PER_GPU
-        --mem-update= --mincpus= -k,--no-kill[=]$SBATCH_NO_KILL -F,--nodefile= --ntasks-per-core=
+        --mem-update= -k,--no-kill[=]$SBATCH_NO_KILL -F,--nodefile= --ntasks-per-core=
         --ntasks-per-gpu= --ntasks-per-socket= --oom-kill-step[=] -s,--oversubscribe --prefer=
         --priority= --profile=$SBATCH_PROFILE --propagate[=] --reboot
         --reservation=$SBATCH_RESERVATION --resources= --resv-ports[=] --runtime= --segment=
         --sockets-per-node= --spread-job$SBATCH_SPREAD_JOB --spread-segments --stepmgr --switches=
-        --test-only --thread-spec= --threads-per-core=$SBATCH_THREADS_PER_CORE --time-min= --tmp=
+        --test-only --threads-per-core=$SBATCH_THREADS_PER_CORE --time-min= --tmp=
         --tres-bind=$SBATCH_TRES_BIND --tres-per-task=$SBATCH_TRES_PER_TASK --use-min-nodes
     """),
 ]
@@ -167,6 +175,9 @@ def resources(session: Session, values: Values) -> Resources:
         exclusive="exclusive" in values,
         overcommit="overcommit" in values,
         one_thread_per_core=values.get("hint") == "NOMULTITHREAD",
+        min_cpus_per_node=values.get("mincpus"),
+        spare_cores=values.get("core-spec"),
+        spare_threads=values.get("thread-spec"),
     )
 
 
@@ -175,8 +186,8 @@ def as_tres(items: list[str]) -> str:
 
 
 def job_spec(session: Session, values: Values, default_name: str) -> JobSpec:
-    if values.get("mail-type"):
-        session.warn("--mail-type is not honoured: Spur sends no mail")
+    if "core-spec" in values and "thread-spec" in values:
+        raise Failure("--core-spec and --thread-spec are mutually exclusive")
     line = " ".join((session.name, *session.arguments))[:_SUBMIT_LINE_LENGTH]
     return JobSpec(
         name=values.get("job-name", default_name),
@@ -193,6 +204,9 @@ def job_spec(session: Session, values: Values, default_name: str) -> JobSpec:
         qos=values.get("qos", ""),
         wckey=values.get("wckey", ""),
         comment=values.get("comment", ""),
+        extra=values.get("extra", ""),
+        mail_events=values.get("mail-type", ()),
+        mail_user=values.get("mail-user", ""),
         submit_line=line.encode(errors="replace").decode(),
         submit_host=socket.gethostname().partition(".")[0],
         submit_dir=session.folder,

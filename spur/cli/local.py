@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spur.cli import commands
 from spur.cli.session import Failure, NoAnswer, Session
-from spur.cli.thin import Command, show
+from spur.cli.thin import Command
 from spur.cli.users import user_of
 from spur.conf.load import read_config
 from spur.conf.model import Config, Severity
@@ -32,7 +32,7 @@ def run_without_front(command: Command) -> int | None:
     try:
         commands.run(session).send(None)  # Nothing in this session ever suspends.
     except StopIteration as done:
-        show(*session.take_printed())
+        command.show(*session.take_printed())
         return int(done.value)
     except _FrontFound:
         return None

@@ -84,6 +84,11 @@ class Session(abc.ABC):
         except UnicodeEncodeError as error:
             text = error.object[max(0, error.start - 40) : error.end + 40]
             raise Failure(f"{text!a} is not valid UTF-8") from error
+        prefix = f"{self.name}: error:" if isinstance(answer, Refused) else f"{self.name}:"
+        for line in getattr(answer, "messages", ()):
+            self.complain(f"{prefix} {line}")
+        for line in getattr(answer, "warnings", ()):
+            self.warn(line)
         if isinstance(answer, Refused):
             raise Refusal(answer.code, answer.detail)
         assert isinstance(answer, expected)
@@ -103,7 +108,7 @@ class Session(abc.ABC):
         """A refusal in Slurm's words, after a line of its own that names the cause."""
         if refusal.detail:
             self.error(refusal.detail)
-        return Failure(f"{prefix}{refusal.code.text}{suffix}", verbatim=True)
+        return Failure(f"{prefix}{refusal}{suffix}", verbatim=True)
 
     @property
     @abc.abstractmethod

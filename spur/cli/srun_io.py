@@ -12,12 +12,16 @@ import select
 import time
 from _operator import _compare_digest
 
-from spur.cli.thin import Command, show, write_all
+from spur.cli.thin import Command, write_all
 from spur.frames import FrameReader, FromFront, FromSrun, ToFront, ToSrun, frame, pack, unpack
 from spur.status import exit_code
 
+TYPE_CHECKING = False  # Importing `typing` would take longer than a step.
+if TYPE_CHECKING:
+    from spur.cli.srun_programs import SrunPrograms
+
 _CHUNK_BYTES = 64 << 10
-_HELLO_BYTES = 32 << 10
+_HELLO_BYTES = 128 << 10
 _MAX_STRANGERS = 256
 _REDIAL_S = 0.25
 _RECORD_PATIENCE_S = 1
@@ -60,6 +64,7 @@ class Relay:
         self._interrupted_at = 0.0
         self._last_word: list[bytes] | None = None
         """The front's EXIT."""
+        self._programs: SrunPrograms | None = None
 
     def run(self) -> int:
         signals = self._catch_signals()
@@ -77,10 +82,12 @@ class Relay:
                     self._hear_front()
             if self._listener.fileno() in ready:
                 self._accept()
+        if self._programs and (problem := self._programs.run("epilog")):
+            _say(b"error: " + problem.encode(errors="replace"))
         if self._is_complete():
             return self._code
         output, errors, code = self._last_word or (b"", b"", b"1")
-        show(output, errors)
+        self._command.show(output, errors)
         return max(self._code, int(code))
 
     def _is_complete(self) -> bool:
@@ -163,10 +170,19 @@ class Relay:
                 self._tasks_ended, self._code = self._tasks_ended + peer.tasks_left, self._code or 1
                 self._end_step(_signal.SIGTERM)
 
-    def _welcome(self, peer: _Supervisor, proof: bytes, facts: bytes, *files: bytes) -> None:
+    def _welcome(
+        self, peer: _Supervisor, proof: bytes, facts: bytes, programs: bytes, *files: bytes
+    ) -> None:
         half = len(self._secret) // 2
         if not _compare_digest(proof, self._secret[:half]):
             raise ValueError("not one of this step's supervisors")
+        if programs and not self._programs:
+            from spur.cli.srun_programs import SrunPrograms
+
+            self._programs = SrunPrograms(programs)
+            if problem := self._programs.run("prolog"):
+                peer.send(FromSrun.WELCOME, self._secret[half:] + problem.encode(errors="replace"))
+                raise OSError(0, f"{problem}. Aborting step.")
         node, its_tasks, tasks = facts.split()
         for kind, path in zip((ToSrun.OUTPUT, ToSrun.ERRORS), files, strict=True):
             if path:

@@ -16,8 +16,8 @@ _MAX_FRONTS = 20
 
 
 class Command:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, arguments: list[str]) -> None:
+        self.name, self._arguments = name, arguments
         self.config = discovery.config_path()
         self.front: _socket.socket | None = None
         self.fronts_tried = 0
@@ -42,7 +42,7 @@ class Command:
         posix.umask(umask := posix.umask(0o077))
         numbers = b"%d %d %d" % (umask, posix.getsid(0), posix.getpid())
         encoding = sys.getfilesystemencoding()
-        arguments = [word.encode(encoding, "surrogateescape") for word in sys.argv[1:]]
+        arguments = [word.encode(encoding, "surrogateescape") for word in self._arguments]
         name = self.name.encode()
         return pack(name, folder, numbers, self._token, self.checkpoint, environment, *arguments)
 
@@ -80,8 +80,12 @@ class Command:
         return self._files[path]
 
     def take_checkpoint(self, output: bytes, errors: bytes, checkpoint: bytes) -> None:
-        show(output, errors)
+        self.show(output, errors)
         self.checkpoint = checkpoint
+
+    def show(self, output: bytes, errors: bytes) -> None:
+        write_all(2, errors)
+        write_all(1, output)
 
     def run(self) -> int:
         while True:
@@ -96,7 +100,7 @@ class Command:
 
     def _obey(self, kind: int, fields: list[bytes]) -> int | None:
         if kind == FromFront.EXIT:
-            show(fields[0], fields[1])
+            self.show(fields[0], fields[1])
             return int(fields[2])
         if kind == FromFront.CHECKPOINT:
             self.take_checkpoint(*fields)
@@ -125,18 +129,13 @@ def write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-def show(output: bytes, errors: bytes) -> None:
-    write_all(2, errors)
-    write_all(1, output)
-
-
 def main(name: str) -> None:
     try:
         # A socket must not take the place of a standard stream that the caller has closed.
         while (spare := posix.open("/dev/null", posix.O_RDWR)) <= 2:
             pass
         posix.close(spare)
-        code = Command(name).run()
+        code = Command(name, sys.argv[1:]).run()
     except KeyboardInterrupt:
         code = 130
     except BrokenPipeError:

@@ -31,6 +31,15 @@ def parse_gres(text: str) -> tuple[GresCount, ...]:
     return tuple(counts)
 
 
+def count_gpus(text: str) -> int:
+    """In a request such as `gres/gpu:a100:2`, or a share such as `gpu:2(IDX:0,3)`."""
+    try:
+        items = parse_gres(re.sub(r"\([^()]*\)", "", text))
+    except ValueError:
+        return 0  # Such a request is refused, and the message is not this function's to give.
+    return sum(item.count for item in items if item.name == "gpu")
+
+
 def _files(text: str) -> tuple[str, ...]:
     if len(files := hostlist.expand(text)) > MAX_FILES_PER_LINE:
         raise ValueError(f"expected at most {MAX_FILES_PER_LINE} files")

@@ -9,11 +9,11 @@ from typing import Any
 from spur.conf import hostlist
 from spur.conf.gres import read_gres_conf
 from spur.conf.lines import LineReader, Pair, Report
-from spur.conf.model import Config, Finding, Severity
+from spur.conf.model import Config, Finding, HookSettings, Severity
 from spur.conf.nodes import DOWN_NODES, NODE, NODE_SET, NodeLines
 from spur.conf.partitions import PARTITION, read_partitions
 from spur.conf.schema import words
-from spur.conf.settings import PARAMETER_LISTS, SETTINGS
+from spur.conf.settings import PARAMETER_LISTS, REPEATABLE, SETTINGS
 
 _ENTITIES = ("nodename", "downnodes", "nodeset", "partitionname")
 _UNHONOURED_ENTITIES = ("frontendname", "poweraction")
@@ -85,11 +85,14 @@ def _read_settings(pairs: list[Pair], report: Report) -> dict[str, Any]:
     last = {pair.name: pair for pair in pairs}
     if controllers:
         last["slurmctldhost"] = controllers[0]
+    for name in last.keys() & REPEATABLE:
+        values = (pair.value for pair in pairs if pair.name == name)
+        last[name] = last[name]._replace(value="\n".join(values))
     for pair in pairs:
         if pair.name == "slurmctldhost" and (pair is not controllers[0] or "," in pair.value):
             message = "a second SlurmctldHost is not honoured"
             report.add(Severity.NOTICE, pair, message, "Spur runs no backup: remove it")
-        elif pair.value != (winner := last[pair.name]).value:
+        elif pair.name not in REPEATABLE and pair.value != (winner := last[pair.name]).value:
             message = f"{pair} is not honoured, as {winner.file}:{winner.line} sets it again"
             report.add(Severity.NOTICE, pair, message, "remove one of them")
 
@@ -99,6 +102,8 @@ def _read_settings(pairs: list[Pair], report: Report) -> dict[str, Any]:
         fields.update(_LISTS[name].fields(_parameters(last[name], report), report))
     unknown = last.keys() - SETTINGS.spellings.keys() - _LISTS.keys()
     fields["plugin_settings"] = {name: last[name].value for name in unknown}
+    of_hooks = fields.keys() & HookSettings.__struct_fields__
+    fields["hooks"] = HookSettings(**{name: fields.pop(name) for name in of_hooks})
 
     host, _, address = fields.get("controller_host", "").rstrip(")").partition("(")
     fields["controller_host"] = host = host.partition(",")[0]

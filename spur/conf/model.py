@@ -106,6 +106,46 @@ class GresRecord(Value, frozen=True):
     flags: tuple[str, ...] = ()
 
 
+class HookSettings(Value, frozen=True):
+    """The part of slurm.conf that `scontrol reconfigure` applies. A time-out of zero is none."""
+
+    job_submit_plugins: tuple[str, ...] = ()
+    job_submit_timeout_s: int = 5
+    switch_timeout_s: int = 10
+    switch_retries: int = 2
+    switch_retry_delay_s: int = 30
+    switch_drain_on_failure: bool = True
+    controller_prolog: tuple[str, ...] = ()
+    controller_epilog: tuple[str, ...] = ()
+    node_prolog: tuple[str, ...] = ()
+    node_epilog: tuple[str, ...] = ()
+    task_prolog: str = ""
+    task_epilog: str = ""
+    srun_prolog: str = ""
+    srun_epilog: str = ""
+    prolog_flags: tuple[str, ...] = ()
+    prolog_epilog_timeout_s: int = 0
+    prolog_timeout_s: int | None = None
+    epilog_timeout_s: int | None = None
+    nohold_on_prolog_fail: bool = False
+    mail_program: str = ""
+    mail_domain: str = ""
+    health_check_program: str = ""
+    health_check_interval_s: int = 0
+    health_check_timeout_s: int = 60
+    health_check_states: tuple[str, ...] = ("ANY",)
+
+    @property
+    def prolog_limit_s(self) -> int:
+        own = self.prolog_timeout_s
+        return self.prolog_epilog_timeout_s if own is None else own
+
+    @property
+    def epilog_limit_s(self) -> int:
+        own = self.epilog_timeout_s
+        return self.prolog_epilog_timeout_s if own is None else own
+
+
 class Config(Value, frozen=True):
     path: str
     cluster_name: str = ""
@@ -148,10 +188,8 @@ class Config(Value, frozen=True):
     srun_ports: tuple[int, int] = (0, 0)
     requeue_delay_s: int = 120
     max_script_bytes: int = 4 << 20
-    switch_timeout_s: int = 10
-    switch_retries: int = 2
-    switch_retry_delay_s: int = 30
-    switch_drain_on_failure: bool = True
+    allows_spare_cores: bool = False
+    hooks: HookSettings = HookSettings()
     config_overrides: bool = False
     nodes: tuple[NodeConfig, ...] = ()
     partitions: tuple[PartitionConfig, ...] = ()
@@ -175,5 +213,5 @@ class Config(Value, frozen=True):
         return address if address.startswith("127.") else None
 
     def beside(self, name: str) -> str:
-        """The path of a file that lies beside slurm.conf."""
-        return str(PurePath(self.path).with_name(name))
+        """The path of a file that lies beside slurm.conf, unless `name` is absolute."""
+        return str(PurePath(self.path).parent / name)

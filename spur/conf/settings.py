@@ -4,12 +4,17 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from spur.conf.model import Config, Severity
+from spur.conf.model import Config, HookSettings, Severity
 from spur.conf.schema import Key, Schema, Unhonoured, Unsupported, choice, ignored, unsafe, words
 from spur.conf.units import parse_count, parse_flag, parse_mib
 
 LOG_LEVELS = "quiet fatal error info verbose debug debug2 debug3 debug4 debug5".split()  # noqa: SIM905
 _SELECT_UNITS = ("CR_CORE", "CR_CORE_MEMORY", "CR_CPU", "CR_CPU_MEMORY")
+_PROLOG_FLAGS = ("Alloc", "DeferBatch", "ForceRequeueOnFail", "NoHold", "Serial")
+_HEALTH_STATES = "ANY ALLOC CYCLE IDLE MIXED NONDRAINED_IDLE REBOOT_ONLY START_ONLY".split()  # noqa: SIM905
+
+REPEATABLE = ("prolog", "epilog", "prologslurmctld", "epilogslurmctld")
+"""Keys that may be given several times. Their values reach the parser one to a line."""
 
 _positive = partial(parse_count, least=1)
 _short = partial(parse_count, most=65535)
@@ -72,6 +77,25 @@ def _debug_flags(text: str) -> tuple[str, ...]:
     return known
 
 
+def _programs(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, text.split("\n")))
+
+
+def _prolog_flags(text: str) -> tuple[str, ...]:
+    given = words(text.lower())
+    known = tuple(flag for flag in _PROLOG_FLAGS if flag.lower() in given)
+    if others := set(given) - set(map(str.lower, known)):
+        severity = Severity.UNSAFE if "runinjob" in others else Severity.NOTICE
+        fix = f"remove {', '.join(sorted(others))}: Spur takes {', '.join(_PROLOG_FLAGS)}"
+        raise Unsupported(severity, fix, known)
+    return known
+
+
+def _health_states(text: str) -> tuple[str, ...]:
+    states = tuple(map(choice(*_HEALTH_STATES), words(text)))
+    return states if set(states) - {"CYCLE"} else ("ANY", *states)
+
+
 def _enforcement(text: str) -> str:
     return choice("ALL", "ANY", "NO")({"YES": "ANY", "1": "ANY", "0": "NO"}.get(text.upper(), text))
 
@@ -84,6 +108,7 @@ def _controller(text: str) -> str:
 
 SETTINGS = Schema(
     [
+        Key("AllowSpecResourcesUsage", "allows_spare_cores", parse_flag),
         Key("ClusterName", "cluster_name", str.lower),
         Key("ControlAddr", "controller_address"),
         Key("ControlMachine", "controller_host", _controller),
@@ -91,18 +116,33 @@ SETTINGS = Schema(
         Key("DefMemPerCPU", "default_memory_per_cpu_mib", parse_mib),
         Key("DefMemPerNode", "default_memory_per_node_mib", parse_mib),
         Key("EnforcePartLimits", "enforce_partition_limits", _enforcement),
+        Key("Epilog", "node_epilog", _programs),
+        Key("EpilogSlurmctld", "controller_epilog", _programs),
+        Key("EpilogTimeout", "epilog_timeout_s", _short, "sec"),
         Key("FirstJobId", "first_job_id", _positive),
         Key("GresTypes", "gres_types", lambda text: words(text.lower())),
+        Key("HealthCheckInterval", "health_check_interval_s", _short, "sec"),
+        Key("HealthCheckNodeState", "health_check_states", _health_states),
+        Key("HealthCheckProgram", "health_check_program"),
+        Key("HealthCheckTimeout", "health_check_timeout_s", lambda t: _short(t) or 60, "sec"),
         Key("JobFileAppend", "job_file_append", parse_flag),
         Key("JobRequeue", "job_requeue", parse_flag),
+        Key("JobSubmitPlugins", "job_submit_plugins", _plugins("job_submit")),
         Key("KillOnBadExit", "kill_on_bad_exit", parse_flag),
         Key("KillWait", "kill_wait_s", _short, "sec"),
+        Key("MailDomain", "mail_domain"),
+        Key("MailProg", "mail_program"),
         Key("MaxBatchRequeue", "max_batch_requeue", parse_count),
         Key("MaxJobCount", "max_job_count", _positive),
         Key("MaxStepCount", "max_step_count", _positive),
         Key("MaxTasksPerNode", "max_tasks_per_node", partial(_positive, most=65533)),
         Key("MessageTimeout", "message_timeout_s", partial(_positive, most=600), "sec"),
         Key("MinJobAge", "min_job_age_s", parse_count, "sec"),
+        Key("Prolog", "node_prolog", _programs),
+        Key("PrologEpilogTimeout", "prolog_epilog_timeout_s", _short, "sec"),
+        Key("PrologFlags", "prolog_flags", _prolog_flags),
+        Key("PrologSlurmctld", "controller_prolog", _programs),
+        Key("PrologTimeout", "prolog_timeout_s", _short, "sec"),
         Key("ReturnToService", "return_to_service", partial(parse_count, most=2)),
         Key("SelectType", "select_type", _select_type),
         Key("SelectTypeParameters", "select_parameters", _select_parameters),
@@ -119,16 +159,19 @@ SETTINGS = Schema(
         Key("SlurmdTimeout", "node_timeout_s", _short, "sec"),
         Key("SlurmdUser", "node_user"),
         Key("SpurPlugins", "extra_plugins", lambda text: words(text.lower())),
+        Key("SrunEpilog", "srun_epilog"),
         Key("SrunPortRange", "srun_ports", _port_range),
+        Key("SrunProlog", "srun_prolog"),
         Key("StateSaveLocation", "state_dir"),
         Key("StateStoreType", "store_type", _plugin("store")),
         Key("SwitchType", "switch_types", _plugins("switch")),
+        Key("TaskEpilog", "task_epilog"),
+        Key("TaskProlog", "task_prolog"),
     ],
     [
         unsafe("""
-            AccountingStorageEnforce CliFilterPlugins DisableRootJobs Epilog EpilogSlurmctld
-            JobContainerType JobSubmitPlugins MCSPlugin MaxMemPerCPU MaxMemPerNode NamespaceType
-            PlugStackConfig Prolog PrologSlurmctld TaskEpilog TaskProlog UsePAM VSizeFactor
+            AccountingStorageEnforce CliFilterPlugins DisableRootJobs JobContainerType MCSPlugin
+            MaxMemPerCPU MaxMemPerNode NamespaceType PlugStackConfig UsePAM VSizeFactor
         """),
         unsafe("PrivateData")._replace(harmless=("", "none", "cloud")),
         Unhonoured(
@@ -177,33 +220,29 @@ SETTINGS = Schema(
             AccountingStorageParameters AccountingStoragePass AccountingStoragePort
             AccountingStorageTRES AccountingStorageType AccountingStorageUser AccountingStoreFlags
             AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType
-            AcctGatherNodeFreq AcctGatherProfileType AllowSpecResourcesUsage AuthAltParameters
-            AuthAltTypes BatchStartTimeout BcastExclude BcastParameters BurstBufferType
-            CertgenParameters CertgenType CertmgrParameters CertmgrType CliFilterParameters
-            CommunicationParameters CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters
-            DefCpuPerGPU DefMemPerGPU DefRuntimePlugin DependencyParameters EioTimeout
-            EpilogMsgTime EpilogTimeout FairShareDampeningFactor FederationParameters GpuFreqDef
-            GroupUpdateForce GroupUpdateTime HashPlugin HealthCheckInterval HealthCheckNodeState
-            HealthCheckProgram HealthCheckTimeout HttpParserType InactiveLimit
-            InteractiveStepOptions JobAcctGatherFrequency JobAcctGatherParams JobAcctGatherType
-            JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPassScript JobCompPort
-            JobCompType JobCompUser LaunchParameters LicenseParameters Licenses LogTimeFormat
-            MCSParameters MailDomain MailProg MaxArraySize MaxDBDMsgs MaxJobId MaxNodeCount
+            AcctGatherNodeFreq AcctGatherProfileType AuthAltParameters AuthAltTypes
+            BatchStartTimeout BcastExclude BcastParameters BurstBufferType CertgenParameters
+            CertgenType CertmgrParameters CertmgrType CliFilterParameters CommunicationParameters
+            CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters DefCpuPerGPU DefMemPerGPU
+            DefRuntimePlugin DependencyParameters EioTimeout EpilogMsgTime FairShareDampeningFactor
+            FederationParameters GpuFreqDef GroupUpdateForce GroupUpdateTime HashPlugin
+            HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency
+            JobAcctGatherParams JobAcctGatherType JobCompHost JobCompLoc JobCompParams JobCompPass
+            JobCompPassScript JobCompPort JobCompType JobCompUser LaunchParameters LicenseParameters
+            Licenses LogTimeFormat MCSParameters MaxArraySize MaxDBDMsgs MaxJobId MaxNodeCount
             MetricsAuthUsers MetricsParameters MetricsType MpiDefault MpiParams NodeFeaturesPlugins
-            OverTimeLimit PrEpParameters PrEpPlugins PreemptExemptTime PreemptMode
-            PreemptParameters PreemptType PriorityCalcPeriod PriorityDecayHalfLife
-            PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters
-            PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityUsageResetPeriod
-            PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize
-            PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologEpilogTimeout
-            PrologFlags PrologTimeout PropagatePrioProcess PropagateResourceLimits
-            PropagateResourceLimitsExcept RebootProgram ReconfigFlags RequeueExit RequeueExitHold
-            ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout ResvEpilog ResvOverRun
-            ResvProlog SchedulerTimeSlice ScronParameters SerializerParameters SerializerPlugins
-            SlurmSchedLogFile SlurmSchedLogLevel SlurmctldHttpAuthParameters
-            SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug
-            SlurmdHttpAuthParameters SlurmdSyslogDebug SlurmrestdHttpAuthParameters
-            SlurmrestdParameters SlurmstepdParameters SrunEpilog SrunProlog SuspendExcNodes
+            OverTimeLimit PrEpParameters PrEpPlugins PreemptExemptTime PreemptMode PreemptParameters
+            PreemptType PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags
+            PriorityMaxAge PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin
+            PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare
+            PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES
+            PropagatePrioProcess PropagateResourceLimits PropagateResourceLimitsExcept RebootProgram
+            ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate
+            ResumeTimeout ResvEpilog ResvOverRun ResvProlog SchedulerTimeSlice ScronParameters
+            SerializerParameters SerializerPlugins SlurmSchedLogFile SlurmSchedLogLevel
+            SlurmctldHttpAuthParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg
+            SlurmctldSyslogDebug SlurmdHttpAuthParameters SlurmdSyslogDebug
+            SlurmrestdHttpAuthParameters SlurmrestdParameters SlurmstepdParameters SuspendExcNodes
             SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTimeout
             SwitchParameters TCPTimeout TaskPluginParam TmpFS TopologyParam TopologyPlugin
             TrackWCKey UnkillableStepProgram UnkillableStepTimeout UrlParserType WaitTime
@@ -216,11 +255,13 @@ PARAMETER_LISTS = {
     "SchedulerParameters": Schema(
         [
             Key("max_script_size", "max_script_bytes", partial(_positive, most=16 << 20)),
+            Key("nohold_on_prolog_fail", "nohold_on_prolog_fail", parse_flag),
             Key("requeue_delay", "requeue_delay_s", parse_count),
         ]
     ),
     "SlurmctldParameters": Schema(
         [
+            Key("job_submit_timeout", "job_submit_timeout_s", partial(_positive, most=600)),
             Key("switch_drain_on_failure", "switch_drain_on_failure", parse_flag),
             Key("switch_retries", "switch_retries", _short),
             Key("switch_retry_delay", "switch_retry_delay_s", _short),
@@ -235,12 +276,28 @@ PARAMETER_LISTS = {
 def show(config: Config) -> Iterator[tuple[str, str]]:
     """The settings in force, as `scontrol show config` lists them."""
     for key in SETTINGS.keys.values():
-        if not key.field.startswith("controller_") or key.name.startswith("Slurmctld"):
-            name = "SlurmctldHost[0]" if key.name == "SlurmctldHost" else key.name
-            yield name, f"{_shown(getattr(config, key.field))} {key.unit}".rstrip()
+        if not key.name.startswith("Control"):
+            name, value = key.name.replace("ctldHost", "ctldHost[0]"), _value(config, key)
+            yield name, f"{_shown(value)} {key.unit * (value is not None)}".rstrip()
     for name, schema in PARAMETER_LISTS.items():
-        values = ((key.name, getattr(config, key.field)) for key in schema.keys.values())
-        yield name, ",".join(f"{parameter}={_shown(value)}" for parameter, value in values)
+        keys = schema.keys.values()
+        yield name, ",".join(f"{key.name}={_shown(_value(config, key))}" for key in keys)
+
+
+def differences(old: Config, new: Config) -> list[str]:
+    """The keys that have changed, but for those of plugins."""
+    schemas = (SETTINGS, *PARAMETER_LISTS.values())
+    keys = [key for schema in schemas for key in schema.keys.values()]
+    keys += [Key("NodeName", "nodes"), Key("PartitionName", "partitions")]
+    keys += [Key("gres.conf", "gres_records")]
+    changed = {key.field: key.name for key in keys if _value(old, key) != _value(new, key)}
+    return list(changed.values())
+
+
+def _value(config: Config, key: Key) -> object:
+    return getattr(
+        config.hooks if key.field in HookSettings.__struct_fields__ else config, key.field
+    )
 
 
 def _shown(value: object) -> str:

@@ -16,6 +16,7 @@ from spur.conf.model import Severity
 from spur.conf.settings import LOG_LEVELS
 from spur.conf.text import printable
 from spur.host.errors import CannotRun
+from spur.host.hook_calls import VERBOSE
 from spur.process.locks import hold_pid_file
 from spur.version import SLURM_RELEASE
 
@@ -65,12 +66,12 @@ class _Formatter(logging.Formatter):
 
 
 class _LogFile(logging.handlers.WatchedFileHandler):
-    def emit(self, record: logging.LogRecord) -> None:
+    def reopenIfNeeded(self) -> None:  # noqa: N802
         """If the file is rotated away and cannot be made anew, the old one is kept."""
         with contextlib.suppress(OSError):
-            open(self.baseFilename, "ab", opener=_open_private).close()
-            self.reopenIfNeeded()
-        logging.FileHandler.emit(self, record)
+            if not (os.path.isfile(self.baseFilename) and os.access(self.baseFilename, os.W_OK)):
+                open(self.baseFilename, "ab", opener=_open_private).close()
+            super().reopenIfNeeded()
 
 
 def _open_private(path: str, flags: int) -> int:
@@ -105,7 +106,7 @@ class Daemon:
 
     def open_log(self, configured: str, level: str) -> None:
         index = LOG_LEVELS.index(level) + self.options.verbosity
-        levels = (logging.CRITICAL, logging.CRITICAL, logging.ERROR, logging.INFO)
+        levels = (logging.CRITICAL, logging.CRITICAL, logging.ERROR, logging.INFO, VERBOSE)
         logging.root.setLevel(levels[index] if index < len(levels) else logging.DEBUG)
         if path := self.options.log_file or configured:
             try:

@@ -5,28 +5,30 @@ import contextlib
 import gc
 import logging
 import os
+import signal
 import socket
 import ssl
 from pathlib import Path
 
-import msgspec
 import trio
 import uvloop
 
+from spur.cli.users import user_of
 from spur.conf.model import Config
 from spur.daemons import common
 from spur.daemons.common import Daemon, find_user
 from spur.daemons.guest import run_trio
 from spur.daemons.keeper import Keeper
 from spur.daemons.stopping import stop_on_signals
-from spur.host.actions import ActionRules, Ending, action_rules
+from spur.host.calls import Call, Reconfigure
+from spur.host.core.events import Called
 from spur.host.core.world import Setup
 from spur.host.errors import CannotRun, PluginFault
 from spur.host.hooks import Hooks
-from spur.host.plugins import load_plugins, picked_plugins
+from spur.host.plugins import Plugin, load_plugins, picked_plugins
+from spur.host.runner.runner import HookRunner
 from spur.host.shell.controller import Controller
-from spur.host.shell.hook_process import HookSetup, Invocation
-from spur.host.shell.hook_runner import HookRunner
+from spur.host.shell.reload import UnusableHooks, load_hooks
 from spur.host.shell.saved_state import SavedState
 from spur.rpc.identity import read_key, tls_context
 from spur.rpc.server import Server, listen
@@ -52,12 +54,10 @@ def _serve(daemon: Daemon) -> None:
         plugins = load_plugins(config, picked_plugins(config))
         daemon.report_findings([key for plugin in plugins.values() for key in plugin.config_keys])
         hooks = Hooks(plugins)
-        if problems := hooks.check_config():
-            raise _plugin_unusable(problems[0].partition(": ")[0], problems)
         tls = tls_context(read_key(config), server=True)
         saved = SavedState(Path(config.state_dir), hooks)
         with contextlib.closing(saved), listen(config) as listener:
-            uvloop.run(_run(daemon, hooks, saved, listener, tls))
+            uvloop.run(_run(daemon, plugins, hooks, saved, listener, tls))
     except PluginFault as fault:
         raise CannotRun(str(fault)) from fault
     _log.info("stopped")
@@ -73,7 +73,12 @@ def _prepare_for(config: Config, uid: int, gid: int) -> None:
 
 
 async def _run(
-    daemon: Daemon, hooks: Hooks, saved: SavedState, listener: socket.socket, tls: ssl.SSLContext
+    daemon: Daemon,
+    plugins: dict[str, Plugin],
+    hooks: Hooks,
+    saved: SavedState,
+    listener: socket.socket,
+    tls: ssl.SSLContext,
 ) -> None:
     config, loop = daemon.reading.config, asyncio.get_running_loop()
     keeper = loop.create_task(Keeper(config).run())
@@ -82,8 +87,8 @@ async def _run(
     stop_on_signals(running.cancel)
 
     async def lead() -> None:
-        with running, contextlib.closing(_hook_runner(config, hooks)) as runner:
-            setup = await _setup(config, hooks, runner)
+        with running, contextlib.closing(HookRunner(config)) as runner:
+            setup = await _setup(plugins, hooks, runner)
             rows = saved.load(discard=daemon.options.discard, ignore_damage=daemon.options.ignore)
             setup = setup._replace(first_job_id=max(config.first_job_id, saved.next_job_id))
             controller = Controller(setup, saved, rows, runner)
@@ -91,6 +96,8 @@ async def _run(
             del rows
             gc.freeze()
             servers.append(Server(config, controller.post, listener, tls))
+            hangup = Call(0, user_of(os.geteuid(), os.getegid()), Reconfigure())
+            loop.add_signal_handler(signal.SIGHUP, controller.post, Called(_Hangup(), hangup))
             daemon.announce(config.controller_pid_file)
             await controller.run()
 
@@ -100,41 +107,19 @@ async def _run(
     keeper.cancel()
 
 
-def _hook_runner(config: Config, hooks: Hooks) -> HookRunner:
-    names = (
-        hook for r in action_rules(config) for hook in (r.start_hook, r.undo_hook, r.hold_hook)
-    )
-    plugins = tuple(dict.fromkeys(plugin for hook in names for plugin in hooks.implementers(hook)))
-    return HookRunner(HookSetup(config, plugins, logging.root.level))
+async def _setup(plugins: dict[str, Plugin], hooks: Hooks, runner: HookRunner) -> Setup:
+    try:
+        plan = await load_hooks(plugins, runner)
+    except UnusableHooks as error:
+        for problem in error.problems:
+            _log.error("%s", problem)
+        raise CannotRun(f"Can't find plugin for {error.problems[0].partition(': ')[0]}") from None
+    node_uid = find_user(runner.config.node_user, "SlurmdUser").pw_uid
+    return Setup(runner.config, hooks, plan, frozenset({0, os.geteuid()}), node_uid or None)
 
 
-async def _setup(config: Config, hooks: Hooks, runner: HookRunner) -> Setup:
-    rules = action_rules(config)
-    node_uid = find_user(config.node_user, "SlurmdUser").pw_uid
-    return Setup(
-        config,
-        hooks,
-        actions={each.name: each for each in rules},
-        holding_actions=frozenset(
-            [each.name for each in rules if await _holds(each, hooks, runner)]
-        ),
-        operators=frozenset({0, os.geteuid()}),
-        sole_user=node_uid or None,
-    )
+class _Hangup:
+    """Stands for whoever has sent SIGHUP. What comes of it is in the log."""
 
-
-async def _holds(rules: ActionRules, hooks: Hooks, runner: HookRunner) -> bool:
-    answers = []
-    for plugin in hooks.implementers(rules.hold_hook):
-        result = await runner.run(Invocation(plugin, rules.hold_hook), rules.timeout_s)
-        if result.ending is not Ending.SUCCEEDED:
-            why = result.message or f"it did not load within {rules.timeout_s} s"
-            raise _plugin_unusable(plugin, [f"{plugin}: {why}"])
-        answers.append(result.value and msgspec.msgpack.decode(result.value))
-    return any(answers)
-
-
-def _plugin_unusable(plugin: str, problems: list[str]) -> CannotRun:
-    for problem in problems:
-        _log.error("%s", problem)
-    return CannotRun(f"Can't find plugin for {plugin}")
+    def send(self, reply: object) -> None:
+        pass

@@ -7,11 +7,13 @@ import socket
 import ssl
 from pathlib import Path
 
+import trio
 import uvloop
 
 from spur.conf.model import Config, NodeConfig
 from spur.daemons import common
 from spur.daemons.common import Daemon, find_user
+from spur.daemons.guest import run_trio
 from spur.daemons.stopping import until_stopped
 from spur.host.errors import CannotRun
 from spur.node import hardware
@@ -86,6 +88,18 @@ def _own_spool(folder: Path) -> None:
 
 
 async def _run(daemon: Daemon, facts: NodeFacts, tls: ssl.SSLContext, pid_file: str) -> None:
-    agent = Agent(daemon.reading.config, facts, tls)
+    started: asyncio.Future[trio.Nursery] = asyncio.get_running_loop().create_future()
+
+    async def host_hooks() -> None:
+        async with trio.open_nursery() as tasks:
+            started.set_result(tasks)
+            await trio.sleep_forever()
+
+    hooks = asyncio.create_task(run_trio(host_hooks))
+    agent = Agent(daemon.reading.config, facts, tls, hook_tasks := await started)
     gc.freeze()
-    await until_stopped(daemon, pid_file, asyncio.create_task(agent.run()))
+    try:
+        await until_stopped(daemon, pid_file, asyncio.create_task(agent.run()), hooks)
+    finally:
+        hook_tasks.cancel_scope.cancel()
+        await hooks

@@ -15,7 +15,9 @@ def stop_on_signals(stop: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
-    loop.add_signal_handler(signal.SIGHUP, _log.warning, "to apply slurm.conf, restart the daemons")
+    loop.add_signal_handler(
+        signal.SIGHUP, _log.warning, "SIGHUP is ignored: use scontrol reconfigure"
+    )
 
 
 async def until_stopped(daemon: Daemon, pid_file: str | None, *work: asyncio.Task[None]) -> None:

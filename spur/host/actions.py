@@ -1,106 +1,158 @@
-"""Actions: hooks that run in a process of their own, and the rules that the host keeps for them."""
+"""The rules of each action, as data. core/actions.py carries them out."""
 
-import enum
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from spur.conf.model import Config, Value
+from spur.conf.model import Config
+from spur.host.hook_calls import GATES, NODE_HOOKS, STEP_HOOKS, Ending
+from spur.host.hooks import Hooks
+from spur.host.node_messages import Configure
 from spur.host.records import Job
+from spur.host.specs import MAIL_EVENTS
+
+SWITCH = "switch"
+
+_MAIL_TIMEOUT_S = 120
 
 
-class Ending(enum.IntEnum):
-    """How a call ended."""
+class Start(NamedTuple):
+    """Called once a job has its nodes; nothing is launched meanwhile. A restart repeats it."""
 
-    SUCCEEDED = 0
-    FAILED = 1
-    """It said so or raised, and so has cleaned up after itself."""
-    AGAIN = 2
-    LOST = 3
-    """It exited or was killed without a result, or its result cannot be used."""
-    TIMED_OUT = 4
-
-
-class ActionFailed(Exception):
-    """Raised by an action hook that has failed and left nothing behind."""
-
-
-class TryAgain(ActionFailed):
-    """Raised by an undo hook that is not done yet: EAGAIN."""
-
-
-class UnusableResult(Exception):
-    """Raised by an action hook that has done its work and cannot say what it made."""
-
-
-class HookCall(Value, frozen=True):
-    action: str
-    plugin: str
     hook: str
-    job: Job
-    value: bytes | None
-    timeout_s: float
+    failure: str
+    """The job's reason."""
+    timeout_failure: str = ""
+    applies_to: Callable[[Job], bool] = lambda _: True
+    stops_with_job: bool = True
+    """If not, a call is left to finish when its job ends, and the nodes are held."""
+    holds_job_as: str = ""
+    """If set, a failure holds the job at once, for this reason."""
+    forces_requeue: bool = False
+    done_phrase: str = ""
 
 
-class HookResult(Value, frozen=True):
-    ending: Ending
-    value: bytes | None = None
-    message: str = ""
+class End(NamedTuple):
+    """Called once the run's processes are gone. A restart repeats it.
+
+    After a Start, it is owed only to plugins that returned a value or never reported.
+    """
+
+    hook: str
+    failure: str
+    """What is logged."""
+    other_failures: Mapping[Ending, str] = {}
+    exit_codes: Mapping[int, Ending] = {}
+    """Exits that count as results."""
+    holds_nodes: bool = False
+    holds_job: bool = False
+    retries: int = 0
+    retry_delay_s: float = 0
+    drained_phrase: str = ""
 
 
 class ActionRules(NamedTuple):
-    """An action that runs once a job has its nodes, and is undone when the run has ended.
-
-    A start that is cut off by a restart is called again. One that is under way when the job ends
-    is left to finish while the nodes are held.
-    """
-
-    name: str
-    start_hook: str
-    undo_hook: str
-    hold_hook: str
-    """Asked once: whether an undo keeps new jobs off its nodes."""
-    applies_to: Callable[[Job], bool]
     timeout_s: float
-    start_failures: Mapping[Ending, str]
-    """The job's reason, for each ending that fails it."""
-    undo_owed_after: frozenset[Ending]
-    """Endings of a start that earn an undo although there is no value."""
-    undo_failures: Mapping[Ending, str]
-    """What is logged, for each ending of an undo that has failed."""
-    undo_retries: int
-    undo_retry_delay_s: float
-    drain_reason: str | None
-    """Why the nodes are drained after a failed undo; None releases them."""
-    undo_noun: str
-    started_phrase: str | None
+    start: Start | None = None
+    end: End | None = None
+    on_nodes: bool = False
+    """It runs on each of the job's nodes. Such starts wait for all of the controller's."""
+    drain_reason: str = ""
+    """Given to the nodes when an end fails, or a start on a node."""
+    tells_why: bool = True
+    """Whether the call's message is added to reasons, which tools then cannot match whole."""
+    mail_event: str = ""
+    """If set, its end is called on this event instead."""
 
 
-def action_rules(config: Config) -> tuple[ActionRules, ...]:
-    return (
-        ActionRules(
-            name="switch",
-            start_hook="switch_job_start",
-            undo_hook="switch_job_complete",
-            hold_hook="switch_block_job_complete",
-            applies_to=lambda job: bool(job.spec.network),
-            timeout_s=config.switch_timeout_s,
-            start_failures={
-                Ending.FAILED: "switch setup failed",
-                Ending.AGAIN: "switch setup failed",
-                Ending.LOST: "switch setup failed",
-                Ending.TIMED_OUT: "switch setup timed out",
-            },
-            undo_owed_after=frozenset({Ending.LOST, Ending.TIMED_OUT}),
-            undo_failures={
-                Ending.FAILED: "switch teardown failed for {job}",
-                Ending.LOST: "switch teardown failed for {job}",
-                Ending.AGAIN: "switch teardown still not done after {calls} calls for {job}",
-                Ending.TIMED_OUT: "switch completion did not report within {timeout} s for {job}",
-            },
-            undo_retries=config.switch_retries,
-            undo_retry_delay_s=config.switch_retry_delay_s,
-            drain_reason="Switch job complete failed" if config.switch_drain_on_failure else None,
-            undo_noun="switch teardown",
-            started_phrase="switch setup done" if "Switch" in config.debug_flags else None,
+class HookPlan(NamedTuple):
+    """Which gates and actions there are. A reconfigure replaces it."""
+
+    rules: Mapping[str, ActionRules]
+    plugins: Mapping[str, tuple[str, ...]]
+    """Those that implement each hook, in order."""
+    at_start: tuple[str, ...]
+    at_end: tuple[str, ...]
+    """The names of the actions that any plugin has a part in."""
+    step_plugins: frozenset[str]
+    for_nodes: Configure
+
+
+def plan_hooks(config: Config, hooks: Hooks, *, teardown_blocks: bool = False) -> HookPlan:
+    rules = {SWITCH: _switch(config, teardown_blocks), **_programs(config)}
+    names = {part.hook for each in rules.values() for part in (each.start, each.end) if part}
+    plugins = {hook: hooks.implementers(hook) for hook in (*GATES, *NODE_HOOKS, *names)}
+    on_nodes = dict.fromkeys(plugin for hook in NODE_HOOKS for plugin in plugins[hook])
+    return HookPlan(
+        rules,
+        plugins,
+        at_start=tuple(name for name, r in rules.items() if r.start and plugins[r.start.hook]),
+        at_end=tuple(
+            name
+            for name, r in rules.items()
+            if r.end and plugins[r.end.hook] and not r.start and not r.mail_event
         ),
+        step_plugins=frozenset(plugin for hook in STEP_HOOKS for plugin in plugins[hook]),
+        for_nodes=Configure(config.hooks, config.plugin_settings, tuple(on_nodes)),
     )
+
+
+def _switch(config: Config, blocks: bool) -> ActionRules:
+    settings = config.hooks
+    return ActionRules(
+        settings.switch_timeout_s,
+        Start(
+            "switch_job_start",
+            "switch setup failed",
+            timeout_failure="switch setup timed out",
+            applies_to=lambda job: bool(job.spec.network),
+            stops_with_job=False,
+            done_phrase="switch setup done" if "Switch" in config.debug_flags else "",
+        ),
+        End(
+            "switch_job_complete",
+            "switch teardown failed",
+            other_failures={
+                Ending.AGAIN: "switch teardown still not done after {calls} calls",
+                Ending.TIMED_OUT: "switch completion did not report within {timeout} s",
+            },
+            exit_codes={0: Ending.SUCCEEDED, 11: Ending.AGAIN},
+            holds_nodes=blocks,
+            holds_job=blocks,
+            retries=settings.switch_retries,
+            retry_delay_s=settings.switch_retry_delay_s,
+            drained_phrase="after a failed switch teardown",
+        ),
+        drain_reason="Switch job complete failed" if settings.switch_drain_on_failure else "",
+        tells_why=False,
+    )
+
+
+def _programs(config: Config) -> dict[str, ActionRules]:
+    settings = config.hooks
+    prolog = Start(
+        "node_prolog",
+        "Prolog failed",
+        holds_job_as="" if settings.nohold_on_prolog_fail else "launch failed requeued held",
+        forces_requeue="ForceRequeueOnFail" in settings.prolog_flags,
+    )
+    epilog = End("node_epilog", "Epilog failed", holds_nodes=True, holds_job=True)
+    mail = End("send_mail", "mail was not sent")
+    return {
+        "PrologSlurmctld": ActionRules(
+            settings.prolog_limit_s, Start("controller_prolog", "PrologSlurmctld failed")
+        ),
+        "Prolog": ActionRules(
+            settings.prolog_limit_s, prolog, on_nodes=True, drain_reason="Prolog error"
+        ),
+        "Epilog": ActionRules(
+            settings.epilog_limit_s, end=epilog, on_nodes=True, drain_reason="Epilog error"
+        ),
+        "EpilogSlurmctld": ActionRules(
+            settings.epilog_limit_s,
+            end=End("controller_epilog", "EpilogSlurmctld failed", holds_job=True),
+        ),
+        **{
+            f"mail {event}": ActionRules(_MAIL_TIMEOUT_S, end=mail, mail_event=event)
+            for event in MAIL_EVENTS
+        },
+    }

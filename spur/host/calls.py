@@ -3,10 +3,11 @@
 import enum
 
 from spur.conf.model import PartitionState, Value
-from spur.host.errors import ErrorCode
+from spur.host.hook_calls import CallRecord
 from spur.host.node_messages import HostInfo, Vitals
 from spur.host.records import Job, Node, Partition, Step
-from spur.host.specs import JobSpec, Resources, StepSpec, User
+from spur.host.specs import JobSpec, StepSpec, User
+from spur.host.views import JobRequest
 
 
 class Tagged(Value, frozen=True, tag=True):
@@ -67,22 +68,10 @@ class Requeue(Tagged, frozen=True):
 
 
 class UpdateJobs(Tagged, frozen=True):
-    """Fields that are None stay as they are."""
-
     jobs: tuple[JobRef, ...]
-    name: str | None = None
-    comment: str | None = None
-    account: str | None = None
-    partition: str | None = None
-    time_limit_min: int | None = None
+    changes: JobRequest
+    """Fields that are None stay as they are."""
     time_limit_change_min: int | None = None
-    begin_at: float | None = None
-    nice: int | None = None
-    priority: int | None = None
-    requeue: bool | None = None
-    resources: Resources = Resources()
-    resource_fields: tuple[str, ...] = ()
-    """The fields of `resources` to take over."""
 
 
 class UpdateNodes(Tagged, frozen=True):
@@ -95,6 +84,19 @@ class UpdateNodes(Tagged, frozen=True):
 class UpdatePartition(Tagged, frozen=True):
     name: str
     state: PartitionState
+
+
+class UnstickHooks(Tagged, frozen=True):
+    """Stop a job's outstanding calls. Each is made again, or with `abandon` counts as failed."""
+
+    job_id: int
+    abandon: bool
+    hook: str | None = None
+    nodes: str | None = None
+
+
+class Reconfigure(Tagged, frozen=True):
+    pass
 
 
 class Shutdown(Tagged, frozen=True):
@@ -120,6 +122,17 @@ class ListNodes(Tagged, frozen=True):
     names: str | None = None
 
 
+class ListHooks(Tagged, frozen=True):
+    pass
+
+
+class RecallHooks(Tagged, frozen=True):
+    """The last recorded calls, of one job or of any."""
+
+    job_id: int | None
+    most: int
+
+
 class WaitForJob(Tagged, frozen=True):
     """Answered with the job once it has finished or, with `running`, has been launched."""
 
@@ -140,9 +153,11 @@ class Abandon(Tagged, frozen=True):
 
 
 JobControl = Cancel | Signal | HoldJobs | Release | Requeue | UpdateJobs
-Mutation = Submit | CreateStep | JobControl | UpdateNodes | UpdatePartition
-Query = Ping | ShowConfig | ListJobs | ListNodes
-Request = Mutation | Query | WaitForJob | WaitForStep | Shutdown | Abandon
+Mutation = Submit | CreateStep | JobControl | UpdateNodes | UpdatePartition | UnstickHooks
+Query = Ping | ShowConfig | ListJobs | ListNodes | ListHooks
+Errand = Reconfigure | RecallHooks
+"""These need files, so the shell answers them."""
+Request = Mutation | Query | Errand | WaitForJob | WaitForStep | Shutdown | Abandon
 
 
 class Call(Value, frozen=True):
@@ -154,16 +169,20 @@ class Call(Value, frozen=True):
 
 
 class Done(Tagged, frozen=True):
-    pass
+    warnings: tuple[str, ...] = ()
 
 
 class Refused(Tagged, frozen=True):
-    code: ErrorCode
+    code: int
     detail: str = ""
+    messages: tuple[str, ...] = ()
+    """From the site's hooks, here and in other answers."""
 
 
 class Submitted(Tagged, frozen=True):
     job_id: int
+    warnings: tuple[str, ...] = ()
+    messages: tuple[str, ...] = ()
 
 
 class StepCreated(Tagged, frozen=True):
@@ -176,6 +195,7 @@ class Verdicts(Tagged, frozen=True):
     """For each job of a request, in order: why nothing was done to it, or None."""
 
     refusals: tuple[Refused | None, ...]
+    messages: tuple[str, ...] = ()
 
 
 class Settings(Tagged, frozen=True):
@@ -206,7 +226,40 @@ class Listing(Tagged, frozen=True):
     hidden_partitions: tuple[str, ...] = ()
 
 
-Answer = Done | Refused | Submitted | StepCreated | Verdicts | Settings | Listing
+class OutstandingCall(Value, frozen=True):
+    job_id: int | None
+    """None while the job is being submitted."""
+    plugin: str
+    hook: str
+    node: str | None
+    attempt: int
+    started_at: float | None
+    deadline: float | None
+    waits_for: str | None
+    """Why it has not started."""
+    nodes_held: str | None
+
+
+class OutstandingCalls(Tagged, frozen=True):
+    now: float
+    calls: list[OutstandingCall]
+
+
+class RecordedCalls(Tagged, frozen=True):
+    calls: list[CallRecord]
+
+
+Answer = (
+    Done
+    | Refused
+    | Submitted
+    | StepCreated
+    | Verdicts
+    | Settings
+    | Listing
+    | OutstandingCalls
+    | RecordedCalls
+)
 
 
 class Reply(Value, frozen=True):

@@ -1,7 +1,8 @@
 """The one typed way into plugins. Whatever a plugin raises comes out naming it."""
 
 import traceback
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pluggy
@@ -29,15 +30,18 @@ class Hooks:
     def implementers(self, hook: str) -> tuple[str, ...]:
         return tuple(impl.plugin_name for impl in reversed(self._caller(hook).get_hookimpls()))
 
-    def call_alone(self, plugin: str, hook: str, **arguments: object) -> Any:
-        """Call one plugin's hook, letting its exceptions through."""
-        if plugin not in self.implementers(hook):
-            raise PluginFault(plugin, hook, "the plugin is no longer configured")
-        others = [each for name, each in self._manager.list_name_plugin() if name != plugin]
-        return next(iter(self._manager.subset_hook_caller(hook, others)(**arguments)), None)
+    def function(self, plugin: str, hook: str) -> Callable[[Mapping[str, object]], Any]:
+        """One plugin's hook, to be given all its spec's arguments. It lets exceptions through."""
+        for impl in self._caller(hook).get_hookimpls():
+            if impl.plugin_name == plugin:
+                return partial(_call_with, impl)
+        return lambda _: None
 
     def check_config(self) -> list[str]:
         return [problem for found in self._call("check_config", Sequence) for problem in found]
+
+    def check_node(self) -> list[str]:
+        return [problem for found in self._call("check_node", Sequence) for problem in found]
 
     def open_store(self, discard: bool) -> Store:
         store: Store | None = self._call("open_store", object, discard=discard)
@@ -113,3 +117,7 @@ class Hooks:
             if plugin := owners.get(frame.f_code):
                 return PluginFault(plugin, hook, f"{frame.f_code.co_filename}:{line}: {error!r}")
         return self.fault(hook, repr(error))
+
+
+def _call_with(impl: pluggy.HookImpl, arguments: Mapping[str, object]) -> Any:
+    return impl.function(*[arguments[name] for name in impl.argnames])

@@ -6,8 +6,13 @@ and where a hook has one result, the first answer that is not None wins.
 *Decisions* run inside the controller, so they must be quick and do no I/O. One that raises Refusal
 refuses the request; any other exception fails that operation alone, naming the plugin.
 
+*Gates* run one at a time in a process that stays, under a deadline. If one fails in any way, only
+that request is refused.
+
 *Actions* run in a process of their own, under a deadline, once the call is on record. A restart
 repeats a call that was under way, so they must be idempotent.
+
+Gates and actions may be `async def`, and then run on trio.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -17,9 +22,9 @@ import pluggy
 
 from spur.conf.model import NodeConfig
 from spur.host.placement import ClusterView, Demand, Device, DeviceDemand, Share
-from spur.host.records import Job
-from spur.host.specs import Resources
+from spur.host.specs import Resources, User
 from spur.host.store import Store
+from spur.host.views import JobRequest, JobView, PartitionView, StepView
 
 hookspec = pluggy.HookspecMarker("spur")
 hookimpl = pluggy.HookimplMarker("spur")
@@ -27,7 +32,14 @@ hookimpl = pluggy.HookimplMarker("spur")
 
 @hookspec
 def check_config() -> Sequence[str] | None:
-    """Say what keeps this plugin from working. Called at start and by `spur config check`."""
+    """Say what keeps this plugin from working. Called at start and reconfigure, and by
+    `spur config check`. It runs in the controller, so it must run none of a site's code.
+    """
+
+
+@hookspec
+def check_node() -> Sequence[str] | None:
+    """The same, for hooks that run on nodes. Called there, in a process of its own."""
 
 
 @hookspec(firstresult=True)
@@ -75,7 +87,25 @@ def device_environment(
 
 
 @hookspec
-def switch_job_start(job: Job) -> Any:
+def job_submit(request: JobRequest, user: User, partitions: dict[str, PartitionView]) -> None:
+    """Gate: judge a new job, before any default or check. Called once for each component.
+
+    Change `request` in place, or raise Refusal. Each plugin sees what those before it have changed.
+    """
+
+
+@hookspec
+def job_modify(
+    request: JobRequest, job: JobView, user: User, partitions: dict[str, PartitionView]
+) -> None:
+    """Gate: the same for an update, hold or release. `request` has only what is to change.
+
+    `user` is who asks, and need not be the job's owner.
+    """
+
+
+@hookspec
+def switch_job_start(job: JobView) -> Any:
     """Action: set the fabric up for a job that has its nodes and a `--network`.
 
     Return the jobinfo that the teardown will need, or None to decline. Raising fails the job and
@@ -84,7 +114,7 @@ def switch_job_start(job: Job) -> Any:
 
 
 @hookspec
-def switch_job_complete(job: Job, jobinfo: Any) -> None:
+def switch_job_complete(job: JobView, jobinfo: Any) -> None:
     """Action: undo the setup, once the job's processes are gone. Plugins undo in reverse order.
 
     `jobinfo` is None if the setup never reported. Raise TryAgain to be called later, which needs
@@ -94,4 +124,62 @@ def switch_job_complete(job: Job, jobinfo: Any) -> None:
 
 @hookspec
 def switch_block_job_complete() -> bool | None:
-    """Whether teardowns keep new jobs off their nodes. Asked once, in a process of its own."""
+    """Whether teardowns keep new jobs off their nodes. Asked at start and reconfigure."""
+
+
+@hookspec
+def switch_setup_special_steps() -> bool | None:
+    """Whether batch scripts get `switch_step_init` too. Asked on the node, for each."""
+
+
+@hookspec
+def switch_step_preinit(step: StepView, stepinfo: Any) -> None:
+    """Action: the first call for a step on a node, if its job's setup returned jobinfo.
+
+    `stepinfo` is that jobinfo. A step's calls share one process. ActionFailed, a timeout or a crash
+    fails the step; any other exception is only logged.
+    """
+
+
+@hookspec
+def switch_step_init(step: StepView, stepinfo: Any) -> Mapping[str, str | float | None] | None:
+    """Action: the last call before the tasks start. Return their variables; None removes one."""
+
+
+@hookspec
+def switch_step_postfini(step: StepView, stepinfo: Any) -> None:
+    """Action: the step's processes are gone from this node. What would fail a step drains it."""
+
+
+@hookspec
+def controller_prolog(job: JobView) -> None:
+    """Action: the job has its nodes. It is killed if the job ends; a failure requeues the job."""
+
+
+@hookspec
+def node_prolog(job: JobView, node: str, device_variables: dict[str, str]) -> None:
+    """Action: on each node, after the controller's. A failure drains it, and holds the job."""
+
+
+@hookspec
+def node_epilog(job: JobView, node: str, device_variables: dict[str, str]) -> None:
+    """Action: on each node, once the job's processes are gone. A failure drains the node."""
+
+
+@hookspec
+def controller_epilog(job: JobView) -> None:
+    """Action: the job's processes are gone. A failure is only logged."""
+
+
+@hookspec
+def send_mail(job: JobView, event: str) -> None:
+    """Action: one of the job's `mail_events` has come. A failure is only logged."""
+
+
+@hookspec
+def health_check(node: str, is_healthy: bool | None) -> None:
+    """Action: on a node, each HealthCheckInterval. A failure is only logged.
+
+    `is_healthy` says whether the node is in service. It is None in the call that
+    HealthCheckProgram gets as the node's daemon starts.
+    """

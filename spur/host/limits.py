@@ -11,7 +11,10 @@ MAX_HOST_LIST_LENGTH = 1 << 20
 MAX_JOBS_PER_REQUEST = 256
 """Commands send more in several requests, so that none holds the controller for long."""
 
-_TEXTS = ("name", "work_dir", "partition", "network", "account", "qos", "wckey", "comment")
+_TEXTS = (
+    *("name", "work_dir", "partition", "network", "account", "qos", "wckey"),
+    *("comment", "admin_comment", "extra", "mail_user"),
+)
 
 
 def check_size(what: str, size: int, most: int) -> None:

@@ -1,6 +1,9 @@
 """What a node and the controller say to each other. docs/node-protocol.md gives the rules."""
 
-from spur.conf.model import Value
+from collections.abc import Mapping
+
+from spur.conf.model import HookSettings, Value
+from spur.host.hook_calls import CallKey, CallRecord, HookCall
 from spur.host.specs import Script, User
 
 StepKey = tuple[int, int]
@@ -34,6 +37,8 @@ class StepEnded(Value, frozen=True, tag=True):
     node_at_fault: bool = False
     is_lost: bool = False
     """Its supervisor has gone without recording an end."""
+    drain_reason: str = ""
+    """The step has run, and a hook has failed to clear up after it."""
 
 
 class Register(Value, frozen=True, tag=True):
@@ -46,9 +51,22 @@ class Register(Value, frozen=True, tag=True):
     device_files: tuple[str, ...] = ()
     running: tuple[tuple[int, int], ...] = ()
     ended: tuple[StepEnded, ...] = ()
+    hook_calls: tuple[CallKey, ...] = ()
+    """Those that it has been ordered to make, and not yet to forget."""
 
 
-Report = Register | Vitals | StepEnded
+class HookReport(Value, frozen=True, tag=True):
+    record: CallRecord
+
+
+class Checked(Value, frozen=True, tag=True):
+    """The answer to a Configure that is only a trial."""
+
+    trial: int
+    problems: tuple[str, ...]
+
+
+Report = Register | Vitals | StepEnded | HookReport | Checked
 
 
 class StepOrder(Value, frozen=True, tag=True):
@@ -72,6 +90,12 @@ class Launch(StepOrder, frozen=True):
     script: Script | None
     """None for a step of srun."""
     kill_wait_s: int
+    partition: str = ""
+    stepinfo: dict[str, bytes] = {}
+    """The encoded jobinfo of each switch plugin that has step hooks."""
+    hooks: HookSettings = HookSettings()
+    problem: str = ""
+    """Why no task may start. Only spurd sets it."""
 
 
 class SignalStep(StepOrder, frozen=True):
@@ -95,7 +119,30 @@ class Stop(Value, frozen=True, tag=True):
     error: str = ""
 
 
-Order = Launch | SignalStep | Terminate | Forget | Stop
+class CallHook(Value, frozen=True, tag=True):
+    """If the node has this call already, it goes on with it, or reports it again."""
+
+    call: HookCall
+
+
+class ForgetHook(Value, frozen=True, tag=True):
+    """Its result is on record, or no longer wanted. A call that is running is killed."""
+
+    key: CallKey
+
+
+class Configure(Value, frozen=True, tag=True):
+    """The controller's hook settings, which count for more than the node's own slurm.conf."""
+
+    hooks: HookSettings
+    plugin_settings: Mapping[str, str]
+    plugins: tuple[str, ...]
+    """Those that the node will be asked to call."""
+    trial: int = 0
+    """If set, the node only says whether they would load."""
+
+
+Order = Launch | SignalStep | Terminate | Forget | Stop | CallHook | ForgetHook | Configure
 
 
 class SrunProgram(Value, frozen=True):
@@ -114,3 +161,8 @@ class SrunProgram(Value, frozen=True):
     append: bool = False
     label: bool = False
     unbuffered: bool = False
+    task_prolog: str = ""
+    task_epilog: str = ""
+    prolog: str | None = None
+    """What srun runs in place of SrunProlog."""
+    epilog: str | None = None

@@ -7,6 +7,7 @@ from spur.conf.units import UNLIMITED
 from spur.host.node_messages import StepKey
 from spur.host.placement import Demand, Device, Share
 from spur.host.specs import JobSpec, StepSpec, User
+from spur.host.views import JobView
 
 BATCH_STEP = -5
 
@@ -33,6 +34,15 @@ class Hold(enum.IntEnum):
     NONE = 0
     USER = 1
     ADMIN = 2
+
+
+class Stage(enum.IntEnum):
+    """Which of a run's actions have been begun."""
+
+    ON_CONTROLLER = 0
+    ON_NODES = 1
+    RELEASED = 2
+    """Its processes are gone and its shares are free, though an action may hold its nodes."""
 
 
 class Route(Value, frozen=True):
@@ -79,6 +89,11 @@ class Job(Value, frozen=True):
     restarts: int = 0
     failures: int = 0
     """Runs that ended before the script was launched."""
+    last_failure: str = ""
+    """What the last hook that failed for this job had to say."""
+    stage: Stage = Stage.ON_CONTROLLER
+    mailed_percent: int = 0
+    """Of the time limit."""
 
     @property
     def leader_id(self) -> int:
@@ -132,7 +147,7 @@ class Job(Value, frozen=True):
 
     @property
     def holds_resources(self) -> bool:
-        return Phase.PENDING < self.phase < Phase.FINISHED
+        return Phase.PENDING < self.phase < Phase.FINISHED and self.stage is not Stage.RELEASED
 
     @property
     def state(self) -> str:
@@ -234,10 +249,13 @@ class Partition(Value, frozen=True):
 
 
 class Debt(Value, frozen=True):
-    """An undo that a plugin is owed, with the value that its start returned, encoded."""
+    """A call that a plugin is owed, with the value that its start returned, encoded."""
 
     plugin: str
     value: bytes | None = None
+
+
+ActionKey = tuple[int, str, str]
 
 
 class Action(Value, frozen=True):
@@ -246,20 +264,24 @@ class Action(Value, frozen=True):
     sluid: int
     name: str
     job_id: int
+    node: str = ""
+    """Where its calls run, if not on the controller."""
     todo: tuple[str, ...] = ()
     """Plugins whose start has not reported. Only the first can have been called."""
     interrupted: bool = False
-    """A call of that first plugin was cut off by a restart, and may have left something."""
+    """A call of that first plugin was cut off, and may have left something."""
     debts: tuple[Debt, ...] = ()
-    ended_job: Job | None = None
-    """The job as its run ended. The undo may outlive both the run and the job's own row."""
+    ended_job: JobView | None = None
+    """Set when the debts fall due. They may outlive both the run and the job's own row."""
     holds_nodes: bool = False
+    holds_job: bool = False
+    attempt: int = 1
     retries: int = 0
     retry_at: float = 0
 
     @property
-    def key(self) -> tuple[int, str]:
-        return self.sluid, self.name
+    def key(self) -> ActionKey:
+        return self.sluid, self.name, self.node
 
 
 class Receipt(Value, frozen=True):
@@ -282,7 +304,7 @@ class Changes(Value, frozen=True):
     parts: dict[tuple[int, int, str], Part | None] = {}
     nodes: dict[str, Node | None] = {}
     partitions: dict[str, Partition | None] = {}
-    actions: dict[tuple[int, str], Action | None] = {}
+    actions: dict[ActionKey, Action | None] = {}
     receipts: dict[bytes, Receipt | None] = {}
     blobs: dict[bytes, bytes | None] = {}
     counters: dict[str, Counters | None] = {}

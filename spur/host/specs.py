@@ -2,6 +2,11 @@
 
 from spur.conf.model import Value
 
+MAIL_EVENTS = (
+    *("BEGIN", "END", "FAIL", "REQUEUE"),
+    *("TIME_LIMIT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50"),
+)
+
 
 class User(Value, frozen=True):
     uid: int
@@ -27,6 +32,11 @@ class Resources(Value, frozen=True):
     exclusive: bool = False
     overcommit: bool = False
     one_thread_per_core: bool = False
+    min_cpus: int | None = None
+    min_cpus_per_node: int | None = None
+    spare_cores: int | None = None
+    """Left to the system on each node, of which the job takes all the rest."""
+    spare_threads: int | None = None
 
 
 class StepSpec(Value, frozen=True):
@@ -71,6 +81,8 @@ class JobSpec(Value, frozen=True):
     time_limit_min: int | None = None
     begin_at: float = 0
     nice: int = 0
+    priority: int | None = None
+    """Only a hook or an operator sets it."""
     hold: bool = False
     requeue: bool | None = None
     warning: WarningSignal | None = None
@@ -79,6 +91,10 @@ class JobSpec(Value, frozen=True):
     qos: str = ""
     wckey: str = ""
     comment: str = ""
+    admin_comment: str = ""
+    extra: str = ""
+    mail_events: tuple[str, ...] = ()
+    mail_user: str = ""
     command: str = ""
     submit_line: str = ""
     submit_host: str = ""

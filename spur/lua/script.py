@@ -1,52 +1,51 @@
-"""A site's Lua script, loaded into a state of its own. Strings cross over as bytes."""
+"""A site's Lua script, in a state of its own. Strings cross over as bytes."""
 
 import codecs
 import logging
 import os
-import subprocess
 import sysconfig
 from collections.abc import Callable, Mapping
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import lupa
 
-from spur.api import UNLIMITED, ActionFailed, parse_minutes
+from spur.api import VERBOSE, ErrorCode, ScriptError, parse_minutes
 from spur.lua import formats
+from spur.lua.constants import NO_VAL, NUMBERS
+from spur.lua.shell import Shells
 from spur.lua.tables import from_lua
 
 with lupa.allow_lua_module_loading():
     from lupa.lua54 import LuaRuntime
 
-MAX_SCRIPT_BYTES = 16 << 20
 MAX_MEMORY_BYTES = 256 << 20
-NO_VAL = UNLIMITED - 1
 
-_PRELUDE = files("spur.lua").joinpath("prelude.lua").read_bytes()
 _SYSTEM_FOLDER = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH') or ''}"
-_CONSTANTS = {
-    "SUCCESS": 0,
-    "ERROR": -1,
-    "FAILURE": -1,
-    "NO_VAL8": 0xFE,
-    "NO_VAL16": 0xFFFE,
-    "NO_VAL": NO_VAL,
-    "INFINITE": UNLIMITED,
-}
+_LEVELS = {-1: logging.ERROR, 0: logging.INFO, 1: VERBOSE}
 
 
-class ScriptError(ActionFailed):
-    """The script does not load, or has raised an error. The message has its file and line."""
+class LuaError(ScriptError):
+    code = ErrorCode.LUA_ERROR
+
+
+class OutOfMemory(LuaError, MemoryError):
+    pass
 
 
 class Script:
+    """Making one is the slow part, and runs nothing of the site's."""
+
     def __init__(
-        self, path: Path, constants: Mapping[str, object], log: Callable[[int, str], None]
+        self,
+        cluster_name: str,
+        log: logging.Logger,
+        tell: Callable[[str], None] | None = None,
+        *,
+        floats: bool = False,
     ) -> None:
-        """Compiles the script, and runs none of it."""
-        self._path, self._log = path, log
-        self._shells: dict[int, subprocess.Popen[bytes]] = {}
+        """`tell` takes what `log_user` says. With `floats`, the constants are, as in Slurm."""
+        self.path, self._logger, self._tell = "", log, tell or log.info
         self.runtime = LuaRuntime(
             encoding=None,
             register_eval=False,
@@ -55,70 +54,78 @@ class Script:
             unpack_returned_tuples=True,
             max_memory=MAX_MEMORY_BYTES,
         )
-        folders = {"site_folder": bytes(path.parent), "system_folder": _SYSTEM_FOLDER}
-        helpers = (self._write_log, _run_shell, self._start_shell, self._wait_for_shell, _minutes)
-        self.runtime.execute(
-            _PRELUDE,
-            self.to_lua({**_CONSTANTS, **constants, **folders}),
-            *helpers,
-            self._encode,
-            self._decode,
-        )
-        self._globals = self.runtime.globals()
-        self._pcall, self._tostring = self._globals.pcall, self._globals.tostring
-        self._rawget = self._globals.rawget
-        self._chunk = self._compile()
+        shells = Shells()
+        host = {
+            "numbers": NUMBERS,
+            "error_numbers": self.run_own("spur.lua", "error_numbers.lua"),
+            "floats": floats,
+            "cluster_name": cluster_name,
+            "system_folder": _SYSTEM_FOLDER,
+            "log": self._log,
+            "tell": lambda text: self._tell(text.decode(errors="replace")),
+            "minutes": _minutes,
+            "encode": self._encode,
+            "decode": self._decode,
+            **{
+                f"{name}_shell": getattr(shells, name)
+                for name in ("run", "start", "wait", "forget")
+            },
+        }
+        own = self.run_own("spur.lua", "prelude.lua", self.to_lua(host))
+        self._compile, self._call, self._where, self._defines = own
 
-    def run(self) -> None:
-        """Run the top level."""
-        first, *_ = self._call(self._chunk)
-        if isinstance(first, int | float) and first is not True and first:
-            raise ScriptError(f"{self._path} returned {first} on load")
+    def run_own(self, package: str, file: str, *arguments: object) -> Any:
+        """Run a file of Spur's. No message is placed in it."""
+        source = files(package).joinpath(file).read_bytes()
+        return self.runtime.execute(source, *arguments, name=b"=spur")
 
-    def defines(self, function: str) -> bool:
-        return self._rawget(self._globals, function.encode()) is not None
-
-    def call(self, function: str, *arguments: object) -> tuple[Any, ...]:
-        """What the function returns, of which there is always a first and a second."""
-        return self._call(self._globals[function.encode()], *map(self.to_lua, arguments))
-
-    def to_lua(self, value: object) -> Any:
-        match value:
-            case str():
-                return value.encode()
-            case list() | tuple():
-                return self.runtime.table_from([self.to_lua(item) for item in value])
-            case dict():
-                return self.runtime.table_from(
-                    {self.to_lua(key): self.to_lua(item) for key, item in value.items()}
-                )
-        return value
-
-    def _compile(self) -> Any:
-        try:
-            with self._path.open("rb") as file:
-                source = file.read(MAX_SCRIPT_BYTES + 1).removeprefix(codecs.BOM_UTF8)
-        except OSError as error:
-            raise ScriptError(f"Unable to stat {self._path}: {error.strerror}") from error
-        if len(source) > MAX_SCRIPT_BYTES:
-            raise ScriptError(f"{self._path} is over {MAX_SCRIPT_BYTES:,} bytes long")
+    def compile(self, source: bytes, path: str) -> Any:
+        self.path, source = path, source.removeprefix(codecs.BOM_UTF8)
         if source.startswith(b"#"):  # As Lua does for a file: skip `#!`, and keep the line numbers.
             source = b"--" + source
-        chunk = self._globals.load(source, b"@" + bytes(self._path), b"t")
-        if isinstance(chunk, tuple):
-            raise ScriptError(chunk[1].decode(errors="replace"))
+        # Forked processes would otherwise all draw the same random numbers.
+        seed = int.from_bytes(os.urandom(7))
+        chunk, problem = self._compile(source, *map(os.fsencode, os.path.split(path)), seed)
+        if problem:
+            raise LuaError(problem.decode(errors="replace"))
         return chunk
 
-    def _call(self, function: Any, *arguments: object) -> tuple[Any, ...]:
-        returned = self._pcall(function, *arguments)
-        is_fine, *results = returned if isinstance(returned, tuple) else (returned,)
-        if not is_fine:
-            problem = results[0] if results else None
-            text = problem if isinstance(problem, bytes) else self._tostring(problem)
-            if text == b"not enough memory":  # Lua cannot afford to say where.
-                raise ScriptError(f"{self._path}: it needs over {MAX_MEMORY_BYTES >> 20} MiB")
-            raise ScriptError(text.decode(errors="replace"))
-        return (*results, None, None)
+    def load(self, source: bytes, path: str) -> None:
+        """Run its top level."""
+        first = self.call(self.compile(source, path))[0]
+        if isinstance(first, int | float) and first is not True and first:
+            raise LuaError(f"{path} returned {first:g} on load")
+
+    def defines(self, function: str) -> bool:
+        return bool(self._defines(function.encode()))
+
+    def call(self, function: Any, *arguments: object) -> tuple[Any, Any]:
+        """The first two results of a function, or of the global with that name in bytes."""
+        problem, first, second = self._call(function, *arguments)
+        if problem is None:
+            return first, second
+        if first:
+            raise OutOfMemory(f"{self.whereabouts()}: it needs over {MAX_MEMORY_BYTES >> 20} MiB")
+        raise LuaError(problem.decode(errors="replace"))
+
+    def whereabouts(self) -> str:
+        """The line that is running or, between calls, the function that was called last."""
+        self.runtime.set_max_memory(0)
+        try:
+            place: bytes | None = self._where()
+        finally:
+            self.runtime.set_max_memory(MAX_MEMORY_BYTES)
+        return place.decode(errors="replace") if place else self.path
+
+    def to_lua(self, value: object) -> Any:
+        if isinstance(value, str):
+            return value.encode(errors="surrogateescape")
+        if isinstance(value, Mapping):
+            to_lua = self.to_lua
+            return self.runtime.table_from({to_lua(k): to_lua(v) for k, v in value.items()})
+        if isinstance(value, list | tuple):
+            return self.runtime.table_from([self.to_lua(item) for item in value])
+        return value
 
     def _encode(self, value: object, notation: bytes) -> tuple[bytes | None, bytes | None]:
         try:
@@ -132,30 +139,25 @@ class Script:
         except (ValueError, OverflowError, RecursionError) as error:
             return None, str(error).encode()
 
-    def _write_log(self, level: int, message: bytes) -> None:
-        severity = logging.ERROR if level < 0 else logging.INFO if level == 0 else logging.DEBUG
-        self._log(severity, message.decode(errors="replace"))
-
-    def _start_shell(
-        self, command: bytes, mode: bytes, open_in_lua: Callable[[bytes], None]
-    ) -> int:
-        readable, writable = os.pipe()
-        try:
-            open_in_lua(b"/proc/self/fd/%d" % (readable if mode == b"r" else writable))
-            stdin, stdout = (None, writable) if mode == b"r" else (readable, None)
-            shell = subprocess.Popen(command, shell=True, stdin=stdin, stdout=stdout)
-        finally:
-            os.close(readable)
-            os.close(writable)
-        self._shells[shell.pid] = shell
-        return shell.pid
-
-    def _wait_for_shell(self, pid: int) -> int:
-        return self._shells.pop(pid).wait()
+    def _log(self, level: int, message: bytes) -> None:
+        severity = _LEVELS.get(max(level, -1), logging.DEBUG)
+        self._logger.log(severity, "%s", message.decode(errors="replace"))
 
 
-def _run_shell(command: bytes) -> int:
-    return subprocess.call(command, shell=True)
+def return_code(value: object) -> int | None:
+    """As Lua's C API reads one: numeric strings count, and fractions are cut."""
+    if isinstance(value, bool) or not isinstance(value, bytes | int | float):
+        return None
+    try:
+        return int(float(value))
+    except (ValueError, OverflowError):
+        return None
+
+
+def shown(value: object) -> str:
+    if isinstance(value, bytes):
+        return repr(value[:60].decode(errors="replace"))
+    return "nil" if value is None else str(value).lower()
 
 
 def _minutes(text: bytes) -> int:

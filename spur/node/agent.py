@@ -5,15 +5,29 @@ import logging
 import os
 import random
 import ssl
+from pathlib import Path
 
 import msgspec
+import trio
 
 from spur.conf.model import Config
 from spur.host.errors import CannotRun
-from spur.host.node_messages import Forget, Launch, Order, Register, StepEnded, Stop
+from spur.host.node_messages import (
+    CallHook,
+    Configure,
+    Forget,
+    ForgetHook,
+    Launch,
+    Order,
+    Register,
+    Report,
+    Stop,
+)
+from spur.host.runner.runner import HookRunner
 from spur.node import hardware
+from spur.node.hooks import NodeHooks
 from spur.node.spool import Spool
-from spur.node.supervisors import Supervisors
+from spur.node.steps import Steps
 from spur.node.tasks import NodeFacts
 from spur.rpc.dial import ConnectionLost, dial
 from spur.rpc.stream import NODE, BatchStream
@@ -25,16 +39,28 @@ _orders = msgspec.msgpack.Decoder(list[Order])
 
 
 class Agent:
-    def __init__(self, config: Config, facts: NodeFacts, tls: ssl.SSLContext) -> None:
+    def __init__(
+        self, config: Config, facts: NodeFacts, tls: ssl.SSLContext, hook_tasks: trio.Nursery
+    ) -> None:
         self._config, self._name, self._tls = config, facts.name, tls
         self._incarnation = Spool(facts.spool_dir).incarnation()
         self._host = hardware.host_info()
         self._stream: BatchStream | None = None
         self._stop: Stop | None = None
-        self._supervisors = Supervisors(facts, self._report_end)
+        runner = HookRunner(config)
+        self._hooks = NodeHooks(runner, hook_tasks, self._report)
+        self._steps = Steps(facts, runner, hook_tasks, self._report)
+        self._is_ready = asyncio.Event()
+        hook_tasks.start_soon(self._get_ready, Path(facts.spool_dir, "health_checked"))
+
+    async def _get_ready(self, health_mark: Path) -> None:
+        await self._steps.recover()
+        await self._hooks.check_health_at_start(self._name, health_mark, self._incarnation)
+        self._is_ready.set()
 
     async def run(self) -> None:
         """Returns when the controller says so."""
+        await self._is_ready.wait()
         # A large cluster spreads its calls out, so as not to swamp a controller that has restarted.
         longest_delay_s = max(1, len(self._config.nodes) / _REGISTRATIONS_PER_S)
         delay_s, problem = _FIRST_REDIAL_S, ""
@@ -62,8 +88,9 @@ class Agent:
                 self._host,
                 hardware.vitals(),
                 device_files=tuple(f for each in records for f in each.files if os.path.exists(f)),
-                running=tuple(self._supervisors.running),
-                ended=tuple(self._supervisors.ended.values()),
+                running=self._steps.running,
+                ended=self._steps.ended,
+                hook_calls=tuple(self._hooks.calls),
             )
         )
         _log.info("registering as %s", self._name)
@@ -83,16 +110,22 @@ class Agent:
         match order:
             case Launch():
                 _log.debug("launching step %d.%d", order.job_id, order.step_id)
-                self._supervisors.launch(order)
+                self._steps.launch(order)
             case Forget():
-                self._supervisors.forget((order.sluid, order.step_id))
+                self._steps.forget((order.sluid, order.step_id))
+            case CallHook(call):
+                self._hooks.call(call)
+            case ForgetHook(key):
+                self._hooks.forget(key)
+            case Configure():
+                self._hooks.configure(order)
             case Stop():
                 self._stop = order
                 if self._stream:
                     self._stream.close()
             case _:
-                self._supervisors.forward(order)
+                self._steps.forward(order)
 
-    def _report_end(self, ended: StepEnded) -> None:
+    def _report(self, report: Report) -> None:
         if self._stream:
-            self._stream.send(ended)
+            self._stream.send(report)

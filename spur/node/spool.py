@@ -5,6 +5,7 @@ For each step, until the controller has its end on record:
     KEY.ctl     a FIFO that carries orders. It has a reader for as long as the supervisor lives
     KEY.exit    made before the first task starts, and filled in after the last process has gone
     KEY.script  the batch script
+    KEY.owed    the hook calls to make when it has ended
 
 None of it needs to survive a reboot, which the controller sees as a new incarnation.
 """
@@ -13,14 +14,16 @@ import contextlib
 import os
 import re
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from spur import frames
+from spur.host.hook_calls import HookCall
 from spur.host.node_messages import SignalStep, StepEnded, StepKey, Terminate
 
-_FIFO_NAME = re.compile(r"([0-9a-f]+)\.(-?[0-9]+)\.ctl")
+_NAME = re.compile(r"([0-9a-f]+)\.(-?[0-9]+)\.([a-z]+)")
 _EXIT_BYTES = 2048
 _SIGKILL_STATUS = 9
 
@@ -36,9 +39,24 @@ class Spool:
     def path(self, key: StepKey, kind: str) -> str:
         return f"{self.folder}/{key[0]:x}.{key[1]}.{kind}"
 
-    def keys(self) -> list[StepKey]:
-        matches = filter(None, map(_FIFO_NAME.fullmatch, sorted(os.listdir(self.folder))))
-        return [(int(match[1], 16), int(match[2])) for match in matches]
+    def keys(self, kind: str) -> list[StepKey]:
+        matches = filter(None, map(_NAME.fullmatch, sorted(os.listdir(self.folder))))
+        return [(int(match[1], 16), int(match[2])) for match in matches if match[3] == kind]
+
+    def save_owed_calls(self, key: StepKey, calls: list[HookCall]) -> None:
+        with open(draft := f"{self.folder}/draft", "wb", opener=_open_private) as file:
+            file.write(msgspec.msgpack.encode(calls))
+        os.replace(draft, self.path(key, "owed"))
+
+    def read_owed_calls(self) -> dict[StepKey, list[HookCall]]:
+        owed = {}
+        for key in self.keys("owed"):
+            try:
+                packed = Path(self.path(key, "owed")).read_bytes()
+                owed[key] = msgspec.msgpack.decode(packed, type=list[HookCall])
+            except msgspec.DecodeError:  # A power cut has spoilt it, and undone the setup too.
+                self.remove(key, ["owed"])
+        return owed
 
     def incarnation(self) -> str:
         path = Path(self.folder, "id")
@@ -74,8 +92,14 @@ class Spool:
         except (OSError, msgspec.DecodeError):
             return StepEnded(*key, _SIGKILL_STATUS, "its supervisor was killed", is_lost=True)
 
-    def remove(self, key: StepKey) -> None:
-        # The FIFO goes last: it is how a step is found.
-        for kind in ("script", "exit", "ctl"):
+    def remove(
+        self, key: StepKey, kinds: Iterable[str] = ("owed", "script", "exit", "ctl")
+    ) -> None:
+        """The FIFO goes last: it is how a step is found."""
+        for kind in kinds:
             with contextlib.suppress(OSError):
                 os.unlink(self.path(key, kind))
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

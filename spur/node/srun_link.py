@@ -20,6 +20,7 @@ from spur.node.stdio import Interests
 from spur.node.tasks import CannotStart, Launcher, write_if_regular
 
 _CONNECT_TIMEOUT_S = 60
+_WELCOME_BYTES = 400
 _CHUNK_BYTES = 64 << 10
 _BACKLOG_BYTES = 256 << 10
 
@@ -41,8 +42,12 @@ class SrunLink:
         program: SrunProgram,
         node: str,
         obey: Callable[[int], None],
+        orders: int,
     ) -> None:
-        """`obey` gets a signal for the tasks, where SIGTERM means terminating the step."""
+        """`obey` gets a signal for the tasks, where SIGTERM means terminating the step.
+
+        If `orders` turns readable before srun has answered, the step is given up.
+        """
         self.argv: Sequence[bytes] = program.argv
         self._launcher, self._launch, self._program, self._obey = launcher, launch, program, obey
         self._outputs: dict[int, _Pipe] = {}
@@ -51,7 +56,7 @@ class SrunLink:
         self._input_is_due = False
         self._outbox = bytearray()
         self._reader = frames.FrameReader()
-        self._socket: socket.socket | None = self._connect(node)
+        self._socket: socket.socket | None = self._connect(node, orders)
 
     def open_for(self, rank: int) -> list[int]:
         program = self._program
@@ -93,25 +98,27 @@ class SrunLink:
                 self._socket.shutdown(socket.SHUT_WR)
         return not self._socket
 
-    def _connect(self, node: str) -> socket.socket:
+    def _connect(self, node: str, orders: int) -> socket.socket:
         launch, program = self._launch, self._program
         half = len(program.secret) // 2
         stderr = program.stderr or program.stdout
         files = [self._shared_file(pattern) for pattern in (program.stdout, stderr)]
         facts = f"{node} {len(launch.ranks)} {launch.task_count}".encode()
-        hello = frames.pack(program.secret[:half], facts, *map(os.fsencode, files))
-        welcome = frames.frame(FromSrun.WELCOME, program.secret[half:])
+        programs = self._srun_programs()
+        hello = frames.pack(program.secret[:half], facts, programs, *map(os.fsencode, files))
         host = "127.0.0.1" if program.host == socket.gethostname() else program.host
         try:
             link = socket.create_connection((host.encode(), program.port), _CONNECT_TIMEOUT_S)  # type: ignore[arg-type]
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
             link.sendall(frames.frame(ToSrun.HELLO, hello))
-            answer = link.recv(len(welcome), socket.MSG_WAITALL)
+            answer = _welcome(link, orders, None if programs else _CONNECT_TIMEOUT_S)
         except OSError as error:
             raise CannotStart(f"cannot reach srun at {host}:{program.port}: {error}") from error
-        if not hmac.compare_digest(answer, welcome):
+        if not hmac.compare_digest(answer[:half], program.secret[half:]):
             raise CannotStart(f"srun at {host}:{program.port} has gone")
+        if problem := answer[half:]:
+            raise CannotStart(problem.decode(errors="replace"))
         link.setblocking(False)
         self._launcher.variables |= {
             "SLURM_LAUNCH_NODE_IPADDR": link.getpeername()[0],
@@ -120,6 +127,18 @@ class SrunLink:
             "SLURM_UMASK": f"{program.umask:04o}",
         }
         return link
+
+    def _srun_programs(self) -> bytes:
+        program, hooks = self._program, self._launch.hooks
+        prolog = hooks.srun_prolog if program.prolog is None else program.prolog
+        epilog = hooks.srun_epilog if program.epilog is None else program.epilog
+        if not prolog and not epilog:
+            return b""
+        pairs = self._launch.variables.items()
+        variables = "\0".join(
+            f"{k}={v}" for k, v in pairs if k.startswith("SLURM") and v is not None
+        )
+        return frames.pack(*map(str.encode, (prolog, epilog, str(len(program.argv)), variables)))
 
     def _is_own_file(self, pattern: str) -> bool:
         """Whether it differs from task to task or node to node, and so is opened here."""
@@ -236,3 +255,17 @@ class SrunLink:
         elif kind == FromSrun.INPUT:
             while self._inputs:
                 os.close(self._inputs.popitem()[0])
+
+
+def _welcome(link: socket.socket, orders: int, timeout_s: float | None) -> bytes:
+    """The body of srun's first frame, which comes only after its prolog. Raises OSError."""
+    poll = select.poll()
+    for descriptor in (link.fileno(), orders):
+        poll.register(descriptor, select.POLLIN)
+    ready = dict(poll.poll(timeout_s and 1000 * timeout_s))
+    if not ready:
+        raise TimeoutError("it does not answer")
+    if link.fileno() not in ready and timeout_s is None:
+        raise CannotStart("it was ended during srun's prolog")
+    length = int.from_bytes(link.recv(frames.HEADER_BYTES, socket.MSG_WAITALL)[1:])
+    return link.recv(min(length, _WELCOME_BYTES), socket.MSG_WAITALL)

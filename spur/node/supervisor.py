@@ -19,12 +19,13 @@ from spur.host.node_messages import Launch, SignalStep, SrunProgram, StepEnded, 
 from spur.node.spool import Spool
 from spur.node.srun_link import SrunLink
 from spur.node.stdio import BatchFiles, Stdio
+from spur.node.task_programs import TaskPrograms
 from spur.node.tasks import CannotStart, Launcher, NodeFacts, log_line, timestamp
 from spur.process import family
 from spur.status import exit_code
 
 _SWEEP_INTERVAL_S = 0.1
-_FLUSH_PATIENCE_S = 5
+_FLUSH_PATIENCE_S = _EPILOG_PATIENCE_S = 5
 _decode_order = msgspec.msgpack.Decoder(SignalStep | Terminate).decode
 _decode_program = msgspec.msgpack.Decoder(SrunProgram).decode
 
@@ -53,14 +54,16 @@ class Supervisor:
         self._order_reader = frames.FrameReader()
         self._ranks: dict[int, int] = {}
         """Of the tasks that are alive, by pid."""
-        self._status, self._problem = 0, ""
+        self._epilogs: dict[int, tuple[int, int]] = {}
+        """The rank and status of each task whose epilogs are running, by their pid."""
+        self._status, self._problem = 0, launch.problem
         self._kill_at = math.inf
 
     def run(self) -> StepEnded:
         launch = self._launch
         key = launch.sluid, launch.step_id
         family.adopt_orphans()
-        exits = family.watch_children()
+        exits, program = family.watch_children(), None
         if launch.script:
             try:
                 self._launcher.save_script(path := self._spool.path(key, "script"))
@@ -72,8 +75,9 @@ class Supervisor:
             program = _decode_program(launch.program)
             complaint = self._launcher.enter(program.work_dir, program.umask)
             self._stdio = SrunLink(
-                self._launcher, launch, program, self._facts.name, self._obey_srun
+                self._launcher, launch, program, self._facts.name, self._obey_srun, self._orders
             )
+        self._programs = TaskPrograms(self._launcher, launch, program, self._facts.config_path)
         if complaint:
             self._stdio.complain(complaint)
         self._start_tasks()
@@ -81,9 +85,9 @@ class Supervisor:
         return StepEnded(*key, self._status, self._problem)
 
     def _start_tasks(self) -> None:
-        # The tasks inherit the limit that spurd had. This process needs six more for each.
+        # The tasks inherit the limit that spurd had. This process needs seven more for each.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        soft = min(hard, self._facts.file_limit + 6 * (len(self._launch.ranks) - 1))
+        soft = min(hard, self._facts.file_limit + 7 * (len(self._launch.ranks) - 1))
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
         stdio = {}
         try:
@@ -91,7 +95,8 @@ class Supervisor:
             for rank in self._launch.ranks:
                 stdio[rank] = self._stdio.open_for(rank)
         except CannotStart as error:
-            self._problem = str(error)
+            self._problem = self._problem or str(error)
+        if self._problem:
             self._stdio.complain(log_line(self._problem))
         for rank in self._launch.ranks:
             if self._problem:
@@ -102,15 +107,22 @@ class Supervisor:
                 os.close(descriptor)
 
     def _start_task(self, rank: int, stdio: list[int]) -> None:
+        argv = self._stdio.argv
         try:
-            self._ranks[self._launcher.start(self._stdio.argv, rank, stdio)] = rank
+            if self._programs.prologs:
+                self._ranks[self._programs.start_task(argv, rank, stdio, self._explain)] = rank
+            else:
+                self._ranks[self._launcher.start(argv, rank, stdio)] = rank
         except OSError as error:
-            what = self._stdio.argv[0].decode(errors="replace")
-            if self._launch.script and isinstance(error, FileNotFoundError):
-                interpreter = self._launch.program[2:256].partition(b"\n")[0].strip()
-                what = f"bad interpreter({interpreter.decode(errors='replace')})"
-            self._stdio.complain(log_line(f"execve(): {what}: {error.strerror}"))
+            self._stdio.complain(self._explain(error))
             self._task_ended(rank, (error.errno or 1) << 8)
+
+    def _explain(self, error: OSError) -> bytes:
+        what = self._stdio.argv[0].decode(errors="replace")
+        if self._launch.script and isinstance(error, FileNotFoundError):
+            interpreter = self._launch.program[2:256].partition(b"\n")[0].strip()
+            what = f"bad interpreter({interpreter.decode(errors='replace')})"
+        return log_line(f"execve(): {what}: {error.strerror}")
 
     def _watch(self, exits: int) -> None:
         while True:
@@ -120,8 +132,9 @@ class Supervisor:
                 wake_at += _FLUSH_PATIENCE_S
                 if self._stdio.is_flushed() or now >= wake_at:
                     return
-            elif now >= self._kill_at or (not self._ranks and self._kill_at == math.inf):
-                family.kill(family.descendants())
+            elif now >= self._kill_at or not (self._ranks or self._epilogs or wake_at < math.inf):
+                spared = self._epilogs if now < self._kill_at + _EPILOG_PATIENCE_S else ()
+                family.kill(family.descendants(spared))
                 wake_at = now + _SWEEP_INTERVAL_S
             self._wait(exits, wake_at - now)
 
@@ -142,10 +155,21 @@ class Supervisor:
         """Whether any process is left."""
         with contextlib.suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if (rank := self._ranks.pop(reaped[0], None)) is not None:
-                    self._task_ended(rank, reaped[1])
+                self._child_ended(*reaped)
             return True
         return False
+
+    def _child_ended(self, pid: int, status: int) -> None:
+        if complaint := self._programs.complaint_of(pid):
+            self._stdio.complain(log_line(complaint))
+        if task := self._epilogs.pop(pid, None):
+            self._task_ended(*task)
+        elif (rank := self._ranks.pop(pid, None)) is not None:
+            self._problem = self._problem or complaint
+            if self._programs.epilogs:
+                self._epilogs[self._programs.start_epilogs(rank, pid)] = rank, status
+            else:
+                self._task_ended(rank, status)
 
     def _task_ended(self, rank: int, status: int) -> None:
         self._status = max(self._status, status, key=exit_code)
@@ -169,7 +193,7 @@ class Supervisor:
         if self._kill_at < math.inf:
             return
         self._kill_at = time.monotonic() + self._launch.kill_wait_s
-        processes, launch = family.descendants(), self._launch
+        processes, launch = family.descendants(self._epilogs), self._launch
         family.send_signal(processes, signal.SIGCONT)
         family.send_signal(processes, signal.SIGTERM)
         if launch.node_index == 0 and self._ranks:

@@ -34,7 +34,7 @@ class Supervisors:
         # A FIFO's writer hears of the reader's death as an error, which event loops do not pass on.
         self._deaths = select.epoll()
         asyncio.get_running_loop().add_reader(self._deaths, self._collect)
-        for key in self._spool.keys():  # noqa: SIM118
+        for key in self._spool.keys("ctl"):
             self._adopt(key)
 
     def launch(self, launch: Launch) -> None:
@@ -45,7 +45,7 @@ class Supervisors:
             self._fork(key, launch)
         except OSError as error:
             if key not in self.running:  # Otherwise its FIFO has lost its reader, and will say so.
-                self._end(StepEnded(*key, 1 << 8, f"cannot start a step: {error}", True))
+                self.end(StepEnded(*key, 1 << 8, f"cannot start a step: {error}", True))
 
     def forward(self, order: SignalStep | Terminate) -> None:
         if (fifo := self.running.get((order.sluid, order.step_id))) is not None:
@@ -89,7 +89,7 @@ class Supervisors:
             os.close(fifo)
             del self.running[key := self._keys.pop(fifo)]
             problem = f"cannot start a step supervisor, or write to {self._spool.folder}"
-            self._end(self._read_end(key) or StepEnded(*key, 1 << 8, problem, True))
+            self.end(self._read_end(key) or StepEnded(*key, 1 << 8, problem, True))
 
     def _read_end(self, key: StepKey) -> StepEnded | None:
         if (ended := self._spool.read_end(key)) and ended.is_lost:
@@ -101,8 +101,8 @@ class Supervisors:
             family.send_signal(family.marked_with(set(marks.encode().split())), signal.SIGKILL)
         return ended
 
-    def _end(self, ended: StepEnded) -> None:
-        if ended.problem:
+    def end(self, ended: StepEnded) -> None:
+        if ended.problem and (ended.sluid, ended.step_id) not in self.ended:
             _log.error("step %x.%d: %s", ended.sluid, ended.step_id, ended.problem)
         self.ended[ended.sluid, ended.step_id] = ended
         self._on_end(ended)

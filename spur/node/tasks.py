@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from spur.conf import filenames
+from spur.conf.environment import unpack
 from spur.conf.model import Value
 from spur.host.node_messages import Launch
 from spur.host.sluid import format_sluid
@@ -67,6 +68,13 @@ class Launcher:
             os.seteuid(0)
             os.setegid(gid)
 
+    def become_owner(self) -> None:
+        """For good, in a child."""
+        if self._groups is not None:
+            os.setgroups(self._groups)
+            os.setgid(self._user.gid)
+            os.setuid(self._user.uid)
+
     def enter(self, work_dir: str, umask: int) -> bytes:
         """Returns a complaint for the job's output if it has to run elsewhere."""
         self._work_dir = self.variables["PWD"] = work_dir
@@ -111,7 +119,7 @@ class Launcher:
         is_other = self._groups is not None
         process = subprocess.Popen(
             argv,
-            env=self._environment(rank),
+            env=self.environment(rank),
             stdin=stdio[0],
             stdout=stdio[1],
             stderr=stdio[2],
@@ -137,10 +145,9 @@ class Launcher:
         os.set_blocking(descriptor, True)
         return descriptor
 
-    def _environment(self, rank: int) -> dict[bytes, bytes]:
+    def environment(self, rank: int) -> dict[bytes, bytes]:
         launch, facts = self._launch, self._facts
-        pairs = (item.partition(b"=") for item in launch.environment.split(b"\0"))
-        environment = {name: value for name, _, value in pairs if name}
+        environment = unpack(launch.environment)
         environment.setdefault(b"TMPDIR", b"/tmp")
         own = {
             "SLURMD_NODENAME": facts.name,

@@ -66,6 +66,13 @@ class ZygoteHandle:
         """Raises BlockingIOError while the zygote is behind."""
         socket.send_fds(self.start(), [b"f"], [task, leash])
 
+    def try_fork(self, task: int, leash: int) -> bool:
+        try:
+            self.fork(task, leash)
+        except BlockingIOError:
+            return False
+        return True
+
     def close(self, patience_s: float = 0) -> None:
         """The zygote exits once its children have."""
         if self._control and self._process:

@@ -7,7 +7,7 @@ from typing import Any
 
 from spur.conf.model import Config
 from spur.host import calls
-from spur.host.actions import HookCall, HookResult, action_rules
+from spur.host.actions import plan_hooks
 from spur.host.core.core import Core
 from spur.host.core.events import (
     Called,
@@ -19,10 +19,12 @@ from spur.host.core.events import (
     Log,
     Reported,
     Send,
+    StopCall,
 )
 from spur.host.core.state import State
 from spur.host.core.world import Setup
 from spur.host.errors import Refusal
+from spur.host.hook_calls import CallRecord, HookCall, HookResult
 from spur.host.hooks import Hooks
 from spur.host.journal import Journal
 from spur.host.node_messages import StepEnded, Vitals
@@ -53,7 +55,8 @@ class Cluster:
         self.store = MemoryStore()
         self.nodes = {node.name: FakeNode(node, config) for node in config.nodes}
         self.hook_calls: list[HookCall] = []
-        """Those under way."""
+        """Those under way on the controller."""
+        self.recorded_calls: list[CallRecord] = []
         self.log: list[str] = []
         self.client = Connection()
         self._plugins = {**(plugins or {}), **load_plugins(config, picked_plugins(config))}
@@ -77,7 +80,12 @@ class Cluster:
         call = calls.Call(next(self._call_ids), user, request, token)
         self.step([Called(self.client, call)])
         self.deliver_all()
-        answer = next((r.answer for r in self.client.from_controller if r.id == call.id), None)
+        return self.answer_to(call.id)
+
+    def answer_to(self, call_id: int | None = None) -> Any:
+        """That of the last call that was answered, by default. Raises Refusal."""
+        replies = reversed(self.client.from_controller)
+        answer = next((reply.answer for reply in replies if call_id in (None, reply.id)), None)
         if isinstance(answer, calls.Verdicts):
             answer = next(filter(None, answer.refusals), answer)
         if isinstance(answer, calls.Refused):
@@ -109,9 +117,13 @@ class Cluster:
                 self.exit_processes(node, StepEnded(*key, _SIGTERM_STATUS))
         self.deliver_all()
 
-    def end_hook(self, result: HookResult) -> HookCall:
-        """End the oldest call."""
-        self.step([HookEnded(call := self.hook_calls.pop(0), result)])
+    def end_hook(self, result: HookResult, node: str = "") -> HookCall:
+        """End the oldest call on the controller, or on a node."""
+        if node:
+            call = next(iter(self.nodes[node].hook_calls.values()))
+            self.nodes[node].end_hook(call, result)
+        else:
+            self.step([HookEnded(call := self.hook_calls.pop(0), result)])
         self.deliver_all()
         return call
 
@@ -138,9 +150,10 @@ class Cluster:
         for node in self.nodes.values():
             node.connection = None
         self.journal = Journal(self.store, snapshot_after_bytes=self._snapshot_after_bytes)
-        rules = {each.name: each for each in action_rules(self.config)}
-        holding = frozenset(rules if self._blocking else ())
-        setup = Setup(self.config, Hooks(self._plugins), rules, holding)
+        hooks = Hooks(self._plugins)
+        setup = Setup(
+            self.config, hooks, plan_hooks(self.config, hooks, teardown_blocks=self._blocking)
+        )
         self.core = Core(setup, self.journal.replay(), self.now)
 
     def connect(self, node: FakeNode) -> None:
@@ -176,6 +189,10 @@ class Cluster:
                     peer.is_open = False
                 case HookCall():
                     self.hook_calls.append(effect)
+                case StopCall(call) if call in self.hook_calls:
+                    self.hook_calls.remove(call)
+                case CallRecord():
+                    self.recorded_calls.append(effect)
                 case Log(_, text):
                     self.log.append(text)
 

@@ -1,14 +1,18 @@
-"""Stand-ins for what the core's shell talks to: a store, a connection, a node and a switch."""
+"""Stand-ins for what the core's shell talks to: a store, a connection, a node and hooks."""
 
 from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
-from spur.api import Job, hookimpl
+from spur.api import hookimpl
 from spur.conf.model import Config, NodeConfig
-from spur.host.core.events import Event
+from spur.host.core.events import Event, Reported
+from spur.host.hook_calls import CallKey, CallRecord, HookCall, HookResult
 from spur.host.node_messages import (
+    CallHook,
     Forget,
+    ForgetHook,
+    HookReport,
     HostInfo,
     Launch,
     Order,
@@ -62,6 +66,9 @@ class FakeNode:
         self.ended: dict[StepKey, StepEnded] = {}
         self.signals: list[SignalStep] = []
         self.starts: Counter[StepKey] = Counter()
+        self.hook_calls: dict[CallKey, HookCall] = {}
+        """Those under way."""
+        self.hook_reports: dict[CallKey, HookReport] = {}
         self._boots = 1
 
     def registration(self) -> Register:
@@ -72,6 +79,7 @@ class FakeNode:
             device_files=self.device_files,
             running=tuple(self.running),
             ended=tuple(self.ended.values()),
+            hook_calls=(*self.hook_calls, *self.hook_reports),
         )
 
     def obey(self, order: Order) -> None:
@@ -85,6 +93,28 @@ class FakeNode:
                 self.signals.append(order)
             case Forget(sluid, step_id):
                 self.ended.pop((sluid, step_id), None)
+            case CallHook(call) if call.key in self.hook_reports:
+                self._report(self.hook_reports[call.key])
+            case CallHook(call):
+                self.hook_calls[call.key] = call
+            case ForgetHook(key):
+                self.hook_calls.pop(key, None)
+                self.hook_reports.pop(key, None)
+
+    def end_hook(self, call: HookCall, result: HookResult) -> None:
+        del self.hook_calls[call.key]
+        report = HookReport(CallRecord(call, result))
+        if call.action:
+            self.hook_reports[call.key] = report
+        self._report(report)
+
+    def restart_daemon(self) -> None:
+        """Its steps run on, and its hooks are killed."""
+        self.hook_calls, self.hook_reports = {}, {}
+
+    def _report(self, report: HookReport) -> None:
+        if self.connection:
+            self.connection.to_controller.append(Reported(self.connection, report))
 
     def end(self, report: StepEnded) -> None:
         key = report.sluid, report.step_id
@@ -94,17 +124,19 @@ class FakeNode:
 
     def reboot(self) -> None:
         self._boots += 1
+        self.restart_daemon()
         for key in list(self.running):  # The spool is still there.
             self.end(StepEnded(*key, 9, "its supervisor was killed", is_lost=True))
 
 
-class FakeSwitch:
-    """Only makes the core call the switch hooks. Whoever drives the cluster gives the results."""
+class FakePlugin:
+    """Only makes the core call these hooks. Whoever drives the cluster gives the results."""
 
-    @hookimpl
-    def switch_job_start(self, job: Job) -> None:
-        pass
+    def __init__(self, *hooks: str) -> None:
+        for hook in hooks:
+            setattr(self, hook, hookimpl(lambda: None))
 
-    @hookimpl
-    def switch_job_complete(self, job: Job) -> None:
-        pass
+
+class FakeSwitch(FakePlugin):
+    def __init__(self) -> None:
+        super().__init__("switch_job_start", "switch_job_complete")

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from spur.host.actions import Ending, HookCall, HookResult
+from spur.host.hook_calls import Ending, HookCall, HookResult
 from spur.host.journal import Journal
 from spur.host.placement import Share
 from spur.host.records import Phase
 from spur.testing.cluster import Cluster
+
+_UNREPORTED = (Ending.EXITED, Ending.LOST, Ending.TIMED_OUT, Ending.STOPPED)
 
 
 class BrokenPromise(AssertionError):
@@ -28,24 +30,38 @@ class Promises:
         self._unreported: set[tuple[int, str]] = set()
         self._owed: set[tuple[int, str]] = set()
         """By SLUID and plugin: setups that may have left something."""
+        self._prepared: set[tuple[int, str]] = set()
+        self._soiled: set[tuple[int, str]] = set()
+        """By SLUID and node: Prologs that have succeeded, and those that no Epilog has followed."""
 
     def job_acknowledged(self, job_id: int, name: str) -> None:
         _require(self._acknowledged.setdefault(job_id, name) == name, f"id {job_id} is reused")
 
     def hook_started(self, call: HookCall) -> None:
-        key = call.job.sluid, call.plugin
+        key = call.run, call.plugin
         if call.hook == "switch_job_start":
             self._owed |= self._unreported & {key}
             self._unreported.add(key)
 
     def hook_ended(self, call: HookCall, result: HookResult) -> None:
         """Call this once the result is on record."""
-        key = call.job.sluid, call.plugin
+        key = call.run, call.plugin
+        if call.action != "switch":
+            return
         self._unreported.discard(key)
         if call.hook == "switch_job_complete":
             self._owed.discard(key)
-        elif result.value is not None or result.ending in (Ending.LOST, Ending.TIMED_OUT):
+        elif result.value is not None or result.ending in _UNREPORTED:
             self._owed.add(key)
+
+    def node_hook_ended(self, call: HookCall, result: HookResult) -> None:
+        key = call.run, call.node
+        if call.hook == "node_epilog":
+            self._soiled.discard(key)
+        elif call.hook == "node_prolog":
+            self._soiled.add(key)
+            if result.ending is Ending.SUCCEEDED:
+                self._prepared.add(key)
 
     def check_commit(self) -> None:
         state = self._cluster.state
@@ -53,6 +69,9 @@ class Promises:
         for job_id, name in self._acknowledged.items():
             job = state.jobs.get(job_id)
             _require(job and job.spec.name == name, f"acknowledged job {job_id} is lost")
+        if self._cluster.core.world.plan.plugins["job_submit"]:
+            is_screened = all(job.spec.admin_comment for job in state.jobs.rows.values())
+            _require(is_screened, "a job has got past job_submit")
         leaders = [job.spec.name for job in state.jobs.rows.values() if job.id == job.leader_id]
         _require(len(leaders) == len(set(leaders)), "a retried submit has made two jobs")
 
@@ -69,6 +88,9 @@ class Promises:
             runs = {sluid for sluid, _ in node.running}
             self._check_apart(name, [self._shares[sluid, name] for sluid in runs], "in use")
             _require(max(node.starts.values(), default=1) == 1, f"{name} has run a step twice")
+            if self._cluster.core.world.plan.plugins["node_prolog"]:
+                is_prepared = self._prepared.issuperset((sluid, name) for sluid in runs)
+                _require(is_prepared, f"{name} runs a job that has had no Prolog")
 
     def check_at_rest(self) -> None:
         cluster, state = self._cluster, self._cluster.state
@@ -77,8 +99,10 @@ class Promises:
         _require(not state.steps.rows and not state.actions.rows, "steps or actions are left")
         for name, node in cluster.nodes.items():
             _require(not node.running and not node.ended, f"{name} is left with processes or files")
+            _require(not node.hook_calls and not node.hook_reports, f"{name} is left with hooks")
             _require(cluster.node(name).states == ("IDLE",), f"{name} does not come back")
         _require(not self._owed | self._unreported, "a setup has had no teardown")
+        _require(not self._soiled, "a Prolog has had no Epilog")
 
     def _check_apart(self, name: str, shares: Iterable[Share], verb: str) -> None:
         cores = devices = memory_mib = 0

@@ -11,15 +11,17 @@ import random
 from collections import Counter
 from collections.abc import Callable
 
+import msgspec
+
 from spur.conf.model import Config, NodeConfig, PartitionConfig
 from spur.host import calls
-from spur.host.actions import Ending, HookCall, HookResult
 from spur.host.core.events import Called, Disconnected, Effect, Event, HookEnded, Reported
+from spur.host.hook_calls import GATES, Ending, HookCall, HookResult
 from spur.host.node_messages import StepEnded, Vitals
 from spur.host.records import Phase
 from spur.host.specs import JobSpec, Resources, StepSpec
 from spur.testing.cluster import ROOT, Cluster, job_spec
-from spur.testing.fakes import FakeNode, FakeSwitch
+from spur.testing.fakes import FakeNode, FakePlugin, FakeSwitch
 from spur.testing.promises import Promises
 
 _NAMES = ("n1", "n2", "n3")
@@ -43,16 +45,28 @@ _CONFIG = Config(
     ),
 )
 _RESULTS = [
-    *[HookResult(Ending.SUCCEEDED, b"\x80")] * 8,
-    *(HookResult(ending) for ending in Ending),
+    *[HookResult(Ending.SUCCEEDED, b"\x80")] * 24,
+    *(HookResult(ending, code=11) for ending in Ending if ending is not Ending.STOPPED),
 ]
+_SCREENED = HookResult(Ending.SUCCEEDED, msgspec.msgpack.encode({"admin_comment": "screened"}))
+_SITE_HOOKS = (
+    *GATES,
+    "controller_prolog",
+    "node_prolog",
+    "node_epilog",
+    "controller_epilog",
+    "send_mail",
+)
+MOMENTS = ("before a commit", "after a commit", "after acting")
 
 
 class Simulation:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, *, all_hooks: bool = False) -> None:
         self._random = random.Random(seed)
-        switches = {"switch/a": FakeSwitch(), "switch/b": FakeSwitch()}
-        self.cluster = Cluster(_CONFIG, switches, blocking=self._chance(0.5))
+        plugins: dict[str, FakePlugin] = {"switch/a": FakeSwitch(), "switch/b": FakeSwitch()}
+        if all_hooks or self._chance(0.5):
+            plugins["site"] = FakePlugin(*_SITE_HOOKS)
+        self.cluster = Cluster(_CONFIG, plugins, blocking=self._chance(0.5))
         self.promises = Promises(self.cluster)
         self.tally: Counter[str] = Counter()
         self._numbers = itertools.count(1 << 32)
@@ -60,6 +74,10 @@ class Simulation:
         self._inbox: list[Event] = []
         self._hung_until: dict[str, float] = {}
         self._is_stormy = True
+        self._planned_crash: tuple[int, str] | None = None
+        self._results: list[HookResult] = []
+        """For the next calls of actions, before chance has its say."""
+        self.step_count = 0
 
     def run(self, moves: int) -> None:
         weights: dict[Callable[[], None], int] = {
@@ -67,7 +85,9 @@ class Simulation:
             self._node_hears: 25,
             self._node_connects: 8,
             self._processes_exit: 10,
-            self._hook_ends: 12,
+            self._hook_ends: 18,
+            self._node_hook_ends: 16,
+            self._operator_unsticks_hook: 1,
             self._time_passes: 4,
             self._user_submits: 5,
             self._user_creates_step: 3,
@@ -81,6 +101,20 @@ class Simulation:
             move()
             self.promises.check_nodes()
         self._come_to_rest()
+        self._check_at_rest()
+
+    def run_one_job(self, results: list[HookResult], crash: tuple[int, str] | None = None) -> None:
+        """With no fault but a crash at one of MOMENTS, in the step with this number."""
+        self._planned_crash, self._results = crash, list(results)
+        spec = job_spec(min_nodes=2, network="fabric", mail_events=("BEGIN", "END", "REQUEUE"))
+        self._send(submit := calls.Submit((spec,), b"#!", b""))
+        self._come_to_rest()
+        if not self.cluster.state.jobs.rows:
+            self._send(submit)
+            self._come_to_rest()
+        self._check_at_rest()
+
+    def _check_at_rest(self) -> None:
         self.promises.check_at_rest()
         self.tally.update(job.state for job in self.cluster.state.jobs.rows.values())
 
@@ -95,6 +129,8 @@ class Simulation:
                     self._node_hears(node)
                 while node.running:
                     self._processes_exit(node)
+                while node.hook_calls:
+                    self._node_hook_ends(node)
                 if node.connection:
                     self._inbox += node.connection.to_controller
                     node.connection.to_controller.clear()
@@ -103,16 +139,20 @@ class Simulation:
                 self._hook_ends()
             jobs = cluster.state.jobs.rows.values()
             self._send(calls.Release(tuple(calls.JobRef(job.id) for job in jobs if job.hold)))
-            is_done = (
-                all(job.phase is Phase.FINISHED for job in jobs) and not cluster.state.actions.rows
-            )
+            was_done = self._is_done()
             self._open_calls.clear()
             self._controller_steps()
             self.promises.check_nodes()
-            if is_done and all(job.phase is Phase.FINISHED for job in jobs):
+            if was_done and self._is_done():
                 break
             self._time_passes(10)
         cluster.deliver_all()
+
+    def _is_done(self) -> bool:
+        cluster = self.cluster
+        is_heard = all(node.connection and not node.hook_reports for node in cluster.nodes.values())
+        has_finished = all(job.phase is Phase.FINISHED for job in cluster.state.jobs.rows.values())
+        return is_heard and has_finished and not (cluster.state.actions.rows or cluster.hook_calls)
 
     # The controller
 
@@ -122,16 +162,22 @@ class Simulation:
             while node.connection and node.connection.to_controller and self._chance(0.7):
                 self._inbox.append(node.connection.to_controller.popleft())
         events, self._inbox = self._inbox, []
-        if self._is_stormy and self._chance(0.02):
+        self.step_count += 1
+        moment = self._moment_of_crash()
+        if moment == "before a commit":
             cluster.core.step(events, cluster.now)
-            self._crash("before a commit")
-            return
-        effects = self._commit(events)
-        if self._is_stormy and self._chance(0.03):
-            self._carry_out(effects[: self._random.randint(0, len(effects))])
-            self._crash("after a commit")
         else:
-            self._carry_out(effects)
+            effects = self._commit(events)
+            done = self._random.randint(0, len(effects)) * self._is_stormy
+            self._carry_out(effects[:done] if moment == "after a commit" else effects)
+        if moment:
+            self._crash(moment)
+
+    def _moment_of_crash(self) -> str | None:
+        if self._is_stormy:
+            return self._random.choices([*MOMENTS, None], [2, 2, 1, 95])[0]
+        step, moment = self._planned_crash or (0, None)
+        return moment if step == self.step_count else None
 
     def _commit(self, events: list[Event]) -> list[Effect]:
         last = self.cluster.journal.last
@@ -159,6 +205,12 @@ class Simulation:
 
     def _crash(self, when: str) -> None:
         self.tally[f"crashes {when}"] += 1
+        on_nodes = (
+            call for node in self.cluster.nodes.values() for call in node.hook_calls.values()
+        )
+        self.tally.update(
+            {f"crashes during {c.hook}" for c in (*self.cluster.hook_calls, *on_nodes)}
+        )
         self._inbox = []
         self.cluster.crash()
 
@@ -172,8 +224,13 @@ class Simulation:
     def _hook_ends(self) -> None:
         if pending := self.cluster.hook_calls:
             call = pending.pop(self._random.randrange(len(pending)))
-            result = self._random.choice(_RESULTS) if self._is_stormy else _RESULTS[0]
-            self._inbox.append(HookEnded(call, result))
+            self._inbox.append(HookEnded(call, self._result_of(call)))
+
+    def _result_of(self, call: HookCall) -> HookResult:
+        if self._results and call.hook not in GATES:
+            return self._results.pop(0)
+        result = self._random.choice(_RESULTS) if self._is_stormy else _RESULTS[0]
+        return _SCREENED if call.hook in GATES and result.ending is Ending.SUCCEEDED else result
 
     # Nodes
 
@@ -197,9 +254,18 @@ class Simulation:
         keys = list(node.terminating or (node.running if may_finish else ()))
         if keys and not self._is_hung(node):
             key, is_at_fault = self._random.choice(keys), self._is_stormy and self._chance(0.02)
-            status = 15 if key in node.terminating else self._random.choice([0, 0, 0, 3 << 8])
+            has_failed = self._is_stormy and self._chance(0.25)
+            status = 15 if key in node.terminating else (3 << 8) * has_failed
             report = StepEnded(*key, status, "broken spool" * is_at_fault, is_at_fault)
             self.cluster.exit_processes(node, report)
+
+    def _node_hook_ends(self, node: FakeNode | None = None) -> None:
+        node = node or self._some_node()
+        if node.hook_calls and not self._is_hung(node):
+            call = self._random.choice(list(node.hook_calls.values()))
+            self.tally[call.hook] += 1
+            self.promises.node_hook_ended(call, result := self._result_of(call))
+            node.end_hook(call, result)
 
     def _node_repeats(self) -> None:
         if connection := (node := self._some_node()).connection:
@@ -210,6 +276,8 @@ class Simulation:
         if self._chance(0.3):
             self.tally["reboots"] += 1
             node.reboot()
+        elif self._chance(0.3):
+            node.restart_daemon()
         elif self._chance(0.4):
             self._hung_until[node.name] = self.cluster.now + _CONFIG.node_timeout_s + 10
 
@@ -245,6 +313,7 @@ class Simulation:
             time_limit_min=choose([None, 1]),
             requeue=choose([None, None, False]),
             hold=self._chance(0.05),
+            mail_events=choose([(), (), ("BEGIN", "END", "REQUEUE", "TIME_LIMIT_50")]),
         )
 
     def _user_creates_step(self) -> None:
@@ -260,6 +329,10 @@ class Simulation:
         if ids := list(self.cluster.state.jobs.rows)[-8:]:
             verb = self._random.choice([calls.Cancel, calls.Requeue, calls.HoldJobs, calls.Release])
             self._send(verb((calls.JobRef(self._random.choice(ids)),)))
+
+    def _operator_unsticks_hook(self) -> None:
+        if actions := list(self.cluster.state.actions.rows.values()):
+            self._send(calls.UnstickHooks(self._random.choice(actions).job_id, abandon=False))
 
     def _operator_changes_node(self) -> None:
         state = self._random.choice(["DOWN", "DRAIN", *["IDLE"] * 8])

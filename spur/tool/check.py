@@ -4,17 +4,19 @@ from collections import Counter
 from pathlib import Path
 
 import click
-import msgspec
 
 from spur.conf.gres import parse_gres
+from spur.conf.lines import Pair
 from spur.conf.load import Reading, read_config
 from spur.conf.model import Finding, Severity
 from spur.conf.text import printable
 from spur.host.errors import CannotRun, PluginFault
+from spur.host.hook_calls import ScriptError
 from spur.host.hooks import Hooks
-from spur.host.plugins import load_plugins, picked_plugins
+from spur.host.plugins import NOT_THERE, Plugin, load_plugins, picked_plugins, read_script
+from spur.tool.output import print_json
 
-_PICKING_KEYS = ("spurplugins", "switchtype", "selecttype", "statestoretype")
+_PICKING_KEYS = ("spurplugins", "jobsubmitplugins", "switchtype", "selecttype", "statestoretype")
 
 
 def check_config(path: Path, *, as_json: bool) -> int:
@@ -35,7 +37,7 @@ def check_config(path: Path, *, as_json: bool) -> int:
             "total_gpus": gpus,
             "findings": findings,
         }
-        click.echo(msgspec.json.format(msgspec.json.encode(summary)))
+        print_json(summary)
     else:
         for finding in findings:
             click.echo(printable(str(finding)))
@@ -49,19 +51,46 @@ def check_config(path: Path, *, as_json: bool) -> int:
 
 
 def _findings(reading: Reading) -> list[Finding]:
-    config, keys, more = reading.config, list[str](), []
+    config, keys, more = reading.config, list[str](), list[Finding]()
+
+    def add(severity: Severity, plugin: str, problem: str, fix: str) -> None:
+        pairs = reading.settings.values()
+        naming = (p for p in pairs if p.value and f"{config.beside(p.value)}:" in f"{problem}:")
+        picking = (p for p in pairs if p.name in _PICKING_KEYS and _picks(p, plugin))
+        pair = next(naming, None) or next(picking, None)
+        place = (pair.file, pair.line) if pair else (config.path, 0)
+        more.append(Finding(severity, *place, problem, fix))
+
     for name in picked_plugins(config):
-        pairs = (reading.settings.get(key) for key in _PICKING_KEYS)
-        pair = next((p for p in pairs if p and name.rpartition("/")[2] in p.value.lower()), None)
-        file, line = (pair.file, pair.line) if pair else (config.path, 0)
         try:
-            plugins = load_plugins(config, [name])
-            keys += plugins[name].config_keys
-            problems = Hooks(plugins).check_config()
+            plugin = load_plugins(config, [name])[name]
+            keys += plugin.config_keys
+            hooks = Hooks({name: plugin})
+            problems = [*hooks.check_config(), *_script_problems(name, plugin)]
+            for problem in hooks.check_node():
+                add(Severity.NOTICE, name, problem, "every node needs it")
         except (CannotRun, PluginFault) as error:
-            more.append(
-                Finding(Severity.UNSAFE, file, line, str(error), "install it, or pick another")
-            )
-        else:
-            more += [Finding(Severity.ERROR, file, line, text, "correct it") for text in problems]
+            add(Severity.UNSAFE, name, str(error), "install it, or pick another")
+            continue
+        for problem in problems:
+            if NOT_THERE in problem:
+                add(Severity.UNSAFE, name, problem, "the controller needs it")
+            else:
+                add(Severity.ERROR, name, problem, "correct it")
     return reading.findings(keys) + more
+
+
+def _picks(pair: Pair, plugin: str) -> bool:
+    kind, _, name = plugin.rpartition("/")
+    is_of_kind = pair.name == "spurplugins" or kind.replace("_", "") in pair.name
+    return is_of_kind and name in pair.value.lower()
+
+
+def _script_problems(name: str, plugin: Plugin) -> list[str]:
+    try:
+        if plugin.script_name:
+            path = plugin.config.beside(plugin.script_name)
+            plugin.check_script(read_script(path), path)
+    except ScriptError as error:
+        return [f"{name}: {error}"]
+    return []

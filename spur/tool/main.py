@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -10,6 +11,8 @@ from spur.cli import discovery
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
+_JOB_ID = click.IntRange(1, 2**32)
+_AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -68,6 +71,63 @@ def check(file: Path | None, as_json: bool) -> None:
     from spur.tool.check import check_config
 
     sys.exit(check_config(file or _config_path(), as_json=as_json))
+
+
+@spur.group()
+def hook() -> None:
+    """See what the site's hooks are doing, and what they did."""
+
+
+@hook.command("list")
+@_AS_JSON
+def list_hooks(as_json: bool) -> None:
+    """Show the calls that are running or waiting. Users see only those of their own jobs."""
+    from spur.tool import hooks
+
+    hooks.list_calls(as_json=as_json)
+
+
+@hook.command()
+@click.argument("job", type=_JOB_ID, required=False)
+@click.option(
+    "-n", "--last", type=click.IntRange(1, 10_000), help="How many.  [default: 20; for a job, 1000]"
+)
+@_AS_JSON
+def log(job: int | None, last: int | None, as_json: bool) -> None:
+    """Show a job's recorded calls, each with its input, log lines, output and duration.
+
+    With no JOB it shows the latest, which include submissions that were refused.
+    """
+    from spur.tool import hooks
+
+    hooks.show_log(job, last or (1000 if job else 20), as_json=as_json)
+
+
+def _unsticks(command: Callable[..., None]) -> click.Command:
+    command = click.option("--nodes", metavar="HOSTS", help="Only calls on these nodes.")(command)
+    command = click.option("--hook", "name", metavar="HOOK", help="Only calls of this hook.")(
+        command
+    )
+    return hook.command()(click.argument("job", type=_JOB_ID)(command))
+
+
+@_unsticks
+def retry(job: int, name: str | None, nodes: str | None) -> None:
+    """Kill a job's outstanding calls and make them again now, with fresh deadlines and retries."""
+    from spur.tool import hooks
+
+    hooks.unstick(job, name, nodes, abandon=False)
+
+
+@_unsticks
+def abandon(job: int, name: str | None, nodes: str | None) -> None:
+    """Kill a job's outstanding calls, and count them as failed.
+
+    The hook's own rules then apply: a setup requeues its job, and a teardown drains its nodes.
+    """
+    from spur.tool import hooks
+
+    hooks.unstick(job, name, nodes, abandon=True)
 
 
 @spur.group()

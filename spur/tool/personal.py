@@ -150,7 +150,7 @@ class Cluster:
         """Returns how many are still running."""
         count = 0
         for spool in map(Spool, map(str, self.folder.glob("spool/*/"))):
-            for key in spool.keys():  # noqa: SIM118
+            for key in spool.keys("ctl"):
                 with contextlib.suppress(OSError), open(spool.open_orders(key), "wb", 0) as fifo:
                     count += 1
                     send_order(fifo.fileno(), Terminate(*key, "DUE TO SHUTDOWN"))

@@ -79,7 +79,7 @@ def test_the_summary(write):
 
 def test_every_fault_is_listed_at_once_with_its_place_and_fix(write):
     path = write(
-        SITE + "KillWait=soon\nKilWait=3\nPartitionName=p Nodes=gone\nNodeName=cpu08\nProlog=/x"
+        SITE + "KillWait=soon\nKilWait=3\nPartitionName=p Nodes=gone\nNodeName=cpu08\nUsePAM=1"
     )
     result = check(path)
     assert result.exit_code == 1
@@ -90,11 +90,21 @@ def test_every_fault_is_listed_at_once_with_its_place_and_fix(write):
         " NodeSet",
         "14: error: node cpu08 is defined twice; remove one definition",
     ]
-    assert f"{path}:15: unsafe: Prolog is not honoured" in result.output
+    assert f"{path}:15: unsafe: UsePAM is not honoured" in result.output
 
 
-@pytest.mark.parametrize("line", ["AuthType=auth/munge", "Prolog=/x", "SwitchType=switch/other"])
-def test_a_key_that_is_not_honoured_is_named_but_is_no_fault(write, line):
+@pytest.mark.parametrize(
+    "line",
+    [
+        "AuthType=auth/munge",
+        "UsePAM=1",
+        "SwitchType=switch/other",
+        "SwitchType=lua",
+        "Prolog=/x",
+        "MailProg=x",
+    ],
+)
+def test_a_key_that_is_not_honoured_or_names_a_missing_file_is_named_but_is_no_fault(write, line):
     result = check(write(SITE + line))
     assert (result.exit_code, ":11: " in result.output) == (0, True)
 
@@ -108,7 +118,7 @@ def test_a_key_that_is_not_honoured_is_named_but_is_no_fault(write, line):
         ("NodeName=n[3-1]", "invalid range"),
         ("NodeName=", "names no node"),
         ('Reason="open', "quote"),
-        ("SwitchType=switch/lua", "Unable to stat"),
+        ("PrologSlurmctld=slurm.conf", "slurm.conf is not executable"),
     ],
 )
 def test_faults(write, line, message):

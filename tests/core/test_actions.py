@@ -1,8 +1,9 @@
+import msgspec
 import pytest
 
 from spur.host import calls
-from spur.host.actions import Ending, HookResult
 from spur.host.calls import JobRef
+from spur.host.hook_calls import Ending, HookResult
 from spur.testing.cluster import Cluster
 from spur.testing.fakes import FakeSwitch
 
@@ -21,7 +22,12 @@ def switched(make_config):
 
 
 def under_way(cluster):
-    return [(call.hook.removeprefix("switch_job_"), call.value) for call in cluster.hook_calls]
+    return [(call.hook.removeprefix("switch_job_"), jobinfo(call)) for call in cluster.hook_calls]
+
+
+def jobinfo(call):
+    value = msgspec.msgpack.decode(call.arguments).get("jobinfo")
+    return value and msgspec.msgpack.encode(value)
 
 
 def ended_job(cluster):
@@ -91,7 +97,7 @@ def test_a_blocking_teardown_keeps_every_job_off_its_nodes(switched):
     assert [cluster.job(each).state for each in (job, waiting)] == ["COMPLETING", "PENDING"]
     assert cluster.node("n3").states == ("IDLE", "COMPLETING")
 
-    assert cluster.end_hook(DONE).value == JOBINFO
+    assert jobinfo(cluster.end_hook(DONE)) == JOBINFO
     assert [cluster.job(each).state for each in (job, waiting)] == ["COMPLETED", "RUNNING"]
 
 
@@ -135,9 +141,7 @@ def test_a_setup_cut_off_by_a_crash_runs_again_for_the_same_run(switched):
     cluster = switched()
     sluid = cluster.job(cluster.submit(network="fabric")).sluid
     cluster.crash_and_recover()
-    assert [(call.hook, call.job.sluid) for call in cluster.hook_calls] == [
-        ("switch_job_start", sluid)
-    ]
+    assert [(call.hook, call.run) for call in cluster.hook_calls] == [("switch_job_start", sluid)]
 
     cluster.end_hook(HookResult(Ending.FAILED))  # The first call may still have left something.
     assert under_way(cluster) == [("complete", None)]

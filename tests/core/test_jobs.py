@@ -2,12 +2,13 @@ import itertools
 
 import pytest
 
-from spur.api import ErrorCode, Refusal, Resources, User
+from spur.api import ErrorCode, Refusal, User
 from spur.host import calls
 from spur.host.calls import JobRef
 from spur.host.core import transitions
 from spur.host.sluid import format_sluid, next_sluid
 from spur.host.specs import WarningSignal
+from spur.host.views import JobRequest
 from spur.testing.cluster import OWNER, ROOT, job_spec
 
 STRANGER = User(2000, 2000, "stranger")
@@ -103,7 +104,7 @@ def test_an_owner_cannot_lift_an_operators_hold(cluster):
         calls.Cancel((JobRef(1),)),
         calls.Signal((JobRef(1),), 10),
         calls.Requeue((JobRef(1),)),
-        calls.UpdateJobs((JobRef(1),), comment="mine"),
+        calls.UpdateJobs((JobRef(1),), JobRequest(comment="mine")),
         calls.UpdateNodes("n1", "DOWN", "because"),
         calls.Shutdown(nodes_too=True),
     ],
@@ -120,12 +121,12 @@ def test_a_user_can_act_only_as_themselves(cluster, request_):
 
 def test_only_operators_extend_a_time_limit(cluster):
     refs = (JobRef(job := cluster.submit(time_limit_min=10)),)
-    longer = calls.UpdateJobs(refs, time_limit_change_min=5)
+    longer = calls.UpdateJobs(refs, JobRequest(), time_limit_change_min=5)
     assert refusal_of(cluster, longer, OWNER) is ErrorCode.ACCESS_DENIED
     cluster.call(longer, ROOT)
     cluster.advance(14 * 60)
     assert cluster.job(job).state == "RUNNING"
-    cluster.call(calls.UpdateJobs(refs, time_limit_min=1), OWNER)
+    cluster.call(calls.UpdateJobs(refs, JobRequest(time_limit_min=1)), OWNER)
     assert cluster.job(job).state == "COMPLETING"
 
 
@@ -133,7 +134,7 @@ def test_resources_of_a_pending_job_can_be_changed_to_ones_that_fit(cluster):
     refs = (JobRef(job := cluster.submit(hold=True)),)
 
     def to_nodes(count):
-        return calls.UpdateJobs(refs, resources=Resources(count), resource_fields=("min_nodes",))
+        return calls.UpdateJobs(refs, JobRequest(min_nodes=count))
 
     assert refusal_of(cluster, to_nodes(9)) is ErrorCode.TOO_MANY_CPUS
     cluster.call(to_nodes(3))

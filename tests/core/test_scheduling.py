@@ -1,9 +1,11 @@
 import pytest
 
-from spur.api import ErrorCode, Phase, Refusal, Share, hookimpl
+from spur.api import ErrorCode, Refusal, Share, hookimpl
 from spur.conf.model import PartitionState
 from spur.host import calls
 from spur.host.calls import JobRef
+from spur.host.records import Phase
+from spur.host.views import JobRequest
 from spur.testing.cluster import OWNER, Cluster, job_spec
 
 
@@ -189,7 +191,7 @@ def test_changing_a_component_lets_its_stalled_group_start(cluster):
     specs = job_spec(), job_spec(required_nodes="n3")
     leader = cluster.call(calls.Submit(specs, b"#!", b""), OWNER).job_id
     assert cluster.job(leader).reason == "ReqNodeNotAvail"
-    cluster.call(calls.UpdateJobs((JobRef(leader, 1),), resource_fields=("required_nodes",)))
+    cluster.call(calls.UpdateJobs((JobRef(leader, 1),), JobRequest(required_nodes="")))
     assert cluster.job(leader).state == "RUNNING"
 
 

@@ -74,6 +74,15 @@ class Site:
     def write(self, name, text):
         (self.folder / name).write_text(textwrap.dedent(text).lstrip())
 
+    def program(self, name, body):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        self.write(name, f"#!/bin/bash\ncd {self.folder}\n{textwrap.dedent(body)}\n")
+        (self.folder / name).chmod(0o755)
+
+    def configure(self, lines):
+        with (self.folder / "slurm.conf").open("a") as file:
+            file.write(lines + "\n")
+
     def read(self, name):
         path = self.folder / name
         return path.read_text() if path.exists() else ""

@@ -35,7 +35,7 @@ def test_daemons_go_to_the_background_and_shutdown_leaves_nothing(new_site):
     ("extra", "named"),
     [
         ("KillWait=soon", "slurm.conf:19: KillWait=soon is not valid"),
-        ("Prolog=/x", "Prolog is not honoured"),
+        ("UsePAM=1", "UsePAM is not honoured"),
     ],
 )
 def test_a_wrong_or_unsafe_configuration_stops_the_daemons(new_site, extra, named):

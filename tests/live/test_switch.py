@@ -138,7 +138,7 @@ def test_a_teardown_that_never_finishes_drains_after_its_retries(new_site):
         (None, "Unable to stat"),
         ("function (", "switch.lua:1:"),
         ("return 3", "returned 3 on load"),
-        ("while true do end", "did not load within 1 s"),
+        ("while true do end", "switch.lua:1: it did not finish within 1 s"),
     ],
 )
 def test_the_controller_does_not_start_on_a_script_that_does_not_load(new_site, script, named):

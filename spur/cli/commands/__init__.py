@@ -4,7 +4,7 @@ import importlib
 
 from spur.cli.session import Failure, Session
 
-NAMES = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
+NAMES = ("sbatch", "scancel", "scontrol", "sinfo", "spur", "squeue", "srun")
 
 
 def load_all() -> None:

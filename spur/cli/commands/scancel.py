@@ -11,7 +11,7 @@ from spur.cli.values import parse_job_ref, parse_signal
 from spur.cli.views.job_states import parse_states
 from spur.conf.schema import words
 from spur.host.calls import Cancel, JobRef, Listing, ListJobs, Signal, SignalScope
-from spur.host.errors import ErrorCode, Refusal
+from spur.host.errors import ErrorCode, Refusal, error_text
 
 OPTIONS = Table(
     "scancel",
@@ -69,7 +69,7 @@ async def main(session: Session) -> int:
             session.complain(f"scancel: {verb} job {ref.id}")
         if refused and (refused.code not in harmless or "verbose" in values):
             detail = f" ({refused.detail})" if refused.detail else ""
-            session.error(f"Kill job error on job id {ref.id}: {refused.code.text}{detail}")
+            session.error(f"Kill job error on job id {ref.id}: {error_text(refused.code)}{detail}")
             code = code if refused.code in harmless else refused.code % 256
     return code
 

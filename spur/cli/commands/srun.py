@@ -29,7 +29,7 @@ from spur.host.calls import JobRef, Listing, StepCreated
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.node_messages import SrunProgram
 from spur.host.records import Job, Phase
-from spur.host.specs import Resources, StepSpec
+from spur.host.specs import Script, StepSpec
 
 _VARIABLES = {
     "SBATCH_ACCOUNT": "SLURM_ACCOUNT",
@@ -46,6 +46,11 @@ _VARIABLES = {
     "SBATCH_TIMELIMIT": "SLURM_TIMELIMIT",
 }
 
+
+def _program_or_none(text: str) -> str:
+    return "" if text.lower() == "none" else text
+
+
 OPTIONS = Table(
     "srun",
     "executable [args...]",
@@ -56,6 +61,9 @@ OPTIONS = Table(
             "-m --distribution=ORDER",
             "block or cyclic ranks over the nodes",
             choice("BLOCK", "CYCLIC"),
+        ),
+        Option(
+            "--epilog=PROGRAM", "run this here after the step", _program_or_none, "SLURM_EPILOG"
         ),
         Option("--exact", "take only the CPUs that the tasks need", variable="SLURM_EXACT"),
         Option("--het-group=N", "run in this component of the job", parse_count),
@@ -72,17 +80,32 @@ OPTIONS = Table(
         Option(
             "--overlap", "share CPUs, memory and GPUs with other steps", variable="SLURM_OVERLAP"
         ),
+        Option(
+            "--prolog=PROGRAM", "run this here before the step", _program_or_none, "SLURM_PROLOG"
+        ),
         Option("--quit-on-interrupt", "end the step at the first Ctrl-C"),
+        Option(
+            "--task-epilog=PROGRAM",
+            "run this after each task",
+            _program_or_none,
+            "SLURM_TASK_EPILOG",
+        ),
+        Option(
+            "--task-prolog=PROGRAM",
+            "run this before each task",
+            _program_or_none,
+            "SLURM_TASK_PROLOG",
+        ),
         Option(
             "-u --unbuffered",
             "pass output on without waiting for whole lines",
             variable="SLURM_UNBUFFEREDIO",
         ),
         *unsupported("""
-            --async --bcast[=] --bcast-exclude= --compress[=] -X,--disable-status --epilog=
+            --async --bcast[=] --bcast-exclude= --compress[=] -X,--disable-status
             --external-launcher --ignore-signals= --msg-timeout= --multi-prog -Z,--no-allocate
-            --parsable -E,--preserve-env --prolog= --pty[=] -r,--relative= --send-libs[=]
-            --slurmd-debug= --task-epilog= --task-prolog= -T,--threads= --treewidth= -W,--wait=
+            --parsable -E,--preserve-env --pty[=] -r,--relative= --send-libs[=]
+            --slurmd-debug= -T,--threads= --treewidth= -W,--wait=
             --wait-for-children --x11[=]
         """),
     ],
@@ -90,7 +113,8 @@ OPTIONS = Table(
 )
 
 _OF_JOBS_ONLY = (
-    "account begin comment constraint hold mail-type network nice partition qos signal wckey"
+    "account begin comment constraint core-spec extra hold mail-type mail-user mincpus network nice"
+    " partition qos signal thread-spec wckey"
 )
 _QUIET_WAIT_S = 1
 
@@ -149,13 +173,20 @@ def _with_job_defaults(session: Session, values: Values) -> Values:
 def _step_spec(session: Session, values: Values, argv: list[str]) -> StepSpec:
     return StepSpec(
         name=values.get("job-name", os.path.basename(argv[0])),
-        resources=resources(session, values),
-        exact=not values.keys().isdisjoint(("exact", "exclusive", "cpus-per-task")),
         overlap="overlap" in values,
         cyclic=values.get("distribution") == "CYCLIC",
-        time_limit_min=values.get("time"),
         srun_host=socket.gethostname().partition(".")[0],
         srun_pid=session.pid,
+    )
+
+
+def _sized(session: Session, values: Values, step: StepSpec) -> StepSpec:
+    """Only a step within a job has a size of its own."""
+    return replace(
+        step,
+        resources=resources(session, values),
+        exact=not values.keys().isdisjoint(("exact", "exclusive", "cpus-per-task")),
+        time_limit_min=values.get("time"),
     )
 
 
@@ -191,18 +222,23 @@ async def _program(session: Session, values: Values, argv: list[str]) -> bytes:
         append,
         label="label" in values,
         unbuffered="unbuffered" in values,
+        task_prolog=values.get("task-prolog", ""),
+        task_epilog=values.get("task-epilog", ""),
+        prolog=values.get("prolog"),
+        epilog=values.get("epilog"),
     )
     return msgspec.msgpack.encode(program)
 
 
 async def _run_step(session: Session, job: JobRef, values: Values, argv: list[str]) -> int:
-    spec, environment = _step_spec(session, values, argv), exported_environment(session, values)
+    spec = _sized(session, values, _step_spec(session, values, argv))
+    environment = exported_environment(session, values)
     try:
         program = await _program(session, values, argv)
         request = calls.CreateStep(job, spec, program, environment, wait=True)
         step = await _create_step(session, request, values)
     except Refusal as refusal:
-        if refusal.code is ErrorCode.INVALID_JOB:
+        if refusal.code == ErrorCode.INVALID_JOB:
             hint = (
                 f"\nsrun: Check SLURM_JOB_ID environment variable. Expired or invalid job {job.id}"
             )
@@ -234,16 +270,12 @@ async def _create_step(session: Session, request: calls.CreateStep, values: Valu
 
 async def _run_job(session: Session, values: Values, argv: list[str]) -> int:
     spec = job_spec(session, values, os.path.basename(argv[0]))
-    asked = spec.resources
-    # The job's shares already answer to the rest, and the step takes them whole.
-    shape = Resources(
-        tasks=asked.tasks,
-        tasks_per_node=asked.tasks_per_node,
-        cpus_per_task=asked.cpus_per_task,
-        overcommit=asked.overcommit,
+    spec = replace(
+        spec,
+        step=_step_spec(session, values, argv),
+        command=argv[0],
+        script=Script(arguments=tuple(word.encode(errors="surrogateescape") for word in argv[1:])),
     )
-    step = replace(_step_spec(session, {**values, "nodes": (None, None)}, argv), resources=shape)
-    spec = replace(spec, step=replace(step, exact=False, time_limit_min=None), command=argv[0])
     try:
         program = await _program(session, values, argv)
         request = calls.Submit((spec,), program, exported_environment(session, values))

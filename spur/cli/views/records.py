@@ -65,7 +65,12 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     )
     yield f"ReqTRES={viewer.tres(job, allocated=False)}"
     yield f"AllocTRES={viewer.tres(job, allocated=True) if job.allocation else _NULL}"
-    yield f"Socks/Node=* NtasksPerN:B:S:C={asked.tasks_per_node or 0}:0:*:* CoreSpec=*"
+    spare = (
+        f"ThreadSpec={asked.spare_threads}"
+        if asked.spare_threads
+        else f"CoreSpec={asked.spare_cores or '*'}"
+    )
+    yield f"Socks/Node=* NtasksPerN:B:S:C={asked.tasks_per_node or 0}:0:*:* {spare}"
     if details is not None and job.allocation:
         yield from _share_lines(job.allocation, details)
     per, mib = (
@@ -85,7 +90,12 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     yield f"Command={spec.command or _NULL}"
     yield f"SubmitLine={spec.submit_line}"
     yield f"WorkDir={spec.work_dir}"
-    yield from _if_set(Comment=spec.comment)
+    yield from _if_set(
+        AdminComment=spec.admin_comment,
+        SystemComment=job.last_failure,
+        Comment=spec.comment,
+        Extra=spec.extra,
+    )
     if job.is_batch:
         yield f"StdErr={facts.stdio_path(job, spec.script.stderr)}"
         yield f"StdIn={facts.stdio_path(job, spec.script.stdin)}"
@@ -95,6 +105,8 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
         TresPerNode=asked.tres_per_node,
         TresPerTask=asked.cpus_per_task and f"cpu={asked.cpus_per_task}",
     )
+    if spec.mail_events:
+        yield f"MailUser={spec.mail_user or user.name} MailType={','.join(spec.mail_events)}"
 
 
 def step_lines(step: Step, job: Job, viewer: Viewer) -> Iterator[str]:

@@ -1,19 +1,30 @@
 """What users and operators do to jobs that exist: cancel, signal, hold, requeue, update."""
 
-from msgspec.structs import replace
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, replace
 
 from spur.conf.units import MAX_COUNT, UNLIMITED
 from spur.host import calls
 from spur.host.calls import Done, JobControl, JobRef, Refused, UpdateJobs, Verdicts
 from spur.host.core import endings, steps
+from spur.host.core.describe import with_changes
 from spur.host.core.routes import find_routes
+from spur.host.core.submit import check_spec
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
-from spur.host.limits import MAX_JOBS_PER_REQUEST, check_size, check_spec_sizes
+from spur.host.limits import MAX_JOBS_PER_REQUEST, check_size
 from spur.host.records import Hold, Job, Outcome, Phase, Step
-from spur.host.specs import User
+from spur.host.specs import JobSpec, User
+from spur.host.views import JobRequest
 
-_SPEC_FIELDS = ("name", "comment", "account", "partition", "begin_at", "nice", "requeue")
+Modification = UpdateJobs | calls.HoldJobs | calls.Release
+
+_CHANGEABLE_WHILE_RUNNING = frozenset(
+    """
+    name comment admin_comment extra nice priority requeue time_limit_min mail_events mail_user hold
+    """.split()  # noqa: SIM905
+)
 
 
 def find_job(world: World, ref: JobRef) -> Job:
@@ -26,13 +37,44 @@ def find_job(world: World, ref: JobRef) -> Job:
     return job
 
 
-def control_jobs(world: World, user: User, request: JobControl) -> Verdicts:
+def own_job(world: World, user: User, ref: JobRef) -> Job:
+    job = find_job(world, ref)
+    if user.uid != job.user.uid and not world.is_operator(user):
+        raise Refusal(ErrorCode.ACCESS_DENIED)
+    return job
+
+
+def check_job_count(request: JobControl) -> None:
     check_size("the list of jobs", len(request.jobs), MAX_JOBS_PER_REQUEST)
+
+
+def wish_for(world: World, user: User, job: Job, request: Modification) -> JobRequest:
+    """The changes that a request comes to for one job."""
+    _unfinished(job)
+    if not isinstance(request, UpdateJobs):
+        return JobRequest(hold=isinstance(request, calls.HoldJobs))
+    if request.changes.admin_comment is not None and not world.is_operator(user):
+        raise Refusal(ErrorCode.ACCESS_DENIED)
+    if request.time_limit_change_min is None:
+        return request.changes
+    limit_min = job.time_limit_min + request.time_limit_change_min
+    if job.time_limit_min == UNLIMITED or not 0 < limit_min <= MAX_COUNT:
+        raise Refusal(ErrorCode.INVALID_TIME_LIMIT)
+    return replace(request.changes, time_limit_min=limit_min)
+
+
+def control_jobs(
+    world: World, user: User, request: JobControl, screened: Sequence[JobRequest | Refused] = ()
+) -> Verdicts:
+    """`screened` is what the site's hooks have made of a Modification, for each job."""
+    check_job_count(request)
     refusals: list[Refused | None] = []
-    for ref in request.jobs:
+    for index, ref in enumerate(request.jobs):
+        wish = screened[index] if screened else None
         try:
-            _control(world, user, ref, request)
-            refusals.append(None)
+            if not isinstance(wish, Refused):
+                _control(world, user, ref, request, wish)
+            refusals.append(wish if isinstance(wish, Refused) else None)
         except Refusal as refusal:
             refusals.append(Refused(refusal.code, refusal.detail))
         except PluginFault as fault:
@@ -51,10 +93,10 @@ def update_partition(world: World, user: User, request: calls.UpdatePartition) -
     return Done()
 
 
-def _control(world: World, user: User, ref: JobRef, request: JobControl) -> None:
-    job = find_job(world, ref)
-    if user.uid != job.user.uid and not world.is_operator(user):
-        raise Refusal(ErrorCode.ACCESS_DENIED)
+def _control(
+    world: World, user: User, ref: JobRef, request: JobControl, wish: JobRequest | None
+) -> None:
+    job = own_job(world, user, ref)
     if ref.step_id is not None and not isinstance(request, calls.Cancel | calls.Signal):
         raise Refusal(ErrorCode.NOT_SUPPORTED, "a step can only be cancelled or signalled")
     is_whole = job.id == job.leader_id and ref.component is None
@@ -65,14 +107,11 @@ def _control(world: World, user: User, ref: JobRef, request: JobControl) -> None
             _cancel(world, job)
         case calls.Signal():
             _signal(world, world.state.group_of(job) if is_whole else [job], ref, request)
-        case calls.HoldJobs():
-            _hold(world, job, _hold_by(world, user, job, as_user=request.as_user))
-        case calls.Release():
-            _release(world, user, job)
         case calls.Requeue():
             _requeue(world, job, _hold_by(world, user, job) if request.hold else Hold.NONE)
-        case UpdateJobs():
-            _update(world, user, job, request)
+        case _:
+            as_user = isinstance(request, calls.HoldJobs) and request.as_user
+            _modify(world, user, job, wish or wish_for(world, user, job, request), as_user)
 
 
 def _find_step(world: World, job: Job, step_id: int) -> Step:
@@ -116,21 +155,12 @@ def _unfinished(job: Job) -> None:
         raise Refusal(ErrorCode.JOB_FINISHED)
 
 
-def _hold(world: World, member: Job, hold: Hold) -> None:
-    _unfinished(member)
-    if member.is_active:
-        raise Refusal(ErrorCode.NOT_PENDING)
+def _set_hold(world: World, member: Job, hold: Hold) -> None:
     for job in world.state.group_of(member):
-        world.state.jobs[job.id] = replace(job, hold=hold, reason=f"JobHeld{hold.name.title()}")
-
-
-def _release(world: World, user: User, member: Job) -> None:
-    _unfinished(member)
-    if member.hold is Hold.ADMIN and not world.is_operator(user):
-        raise Refusal(ErrorCode.ACCESS_DENIED)
-    for job in world.state.group_of(member):
-        if job.hold:
-            world.state.jobs[job.id] = replace(job, hold=Hold.NONE, reason="Priority", failures=0)
+        if hold:
+            world.state.jobs[job.id] = replace(job, hold=hold, reason=f"JobHeld{hold.name.title()}")
+        elif job.hold:
+            world.state.jobs[job.id] = replace(job, hold=hold, reason="Priority", failures=0)
 
 
 def _requeue(world: World, job: Job, hold: Hold) -> None:
@@ -145,47 +175,46 @@ def _requeue(world: World, job: Job, hold: Hold) -> None:
     endings.requeue_group(world, job, Outcome.CANCELLED, hold=hold, reason=reason)
 
 
-def _update(world: World, user: User, job: Job, request: UpdateJobs) -> None:
+def _modify(world: World, user: User, job: Job, wish: JobRequest, holds_as_user: bool) -> None:
     _unfinished(job)
-    is_operator = world.is_operator(user)
-    given = {f: value for f in _SPEC_FIELDS if (value := getattr(request, f)) is not None}
-    changed = {field: getattr(request.resources, field) for field in request.resource_fields}
-    needs_pending = changed or given.keys() & {"partition", "begin_at", "account"}
-    if needs_pending and job.phase is not Phase.PENDING:
+    changes = {name: value for name, value in asdict(wish).items() if value is not None}
+    del changes["messages"]
+    hold = changes.pop("hold", None)
+    if (hold and job.is_active) or (
+        job.phase is not Phase.PENDING and not _CHANGEABLE_WHILE_RUNNING.issuperset(changes)
+    ):
         raise Refusal(ErrorCode.NOT_PENDING)
-    if not is_operator and (request.priority or 0) > job.priority:
-        raise Refusal(ErrorCode.ACCESS_DENIED)
-    spec = replace(job.spec, **given, resources=replace(job.spec.resources, **changed))
-    if request.nice is not None and request.nice < job.spec.nice and not is_operator:
-        raise Refusal(ErrorCode.INVALID_NICE)
-    check_spec_sizes(spec)
-
-    routes = job.routes
-    if (limit_min := _new_time_limit(job, request)) is not None:
-        if limit_min > job.time_limit_min and not is_operator:
+    if not world.is_operator(user):
+        if (
+            (hold is False and job.hold is Hold.ADMIN)
+            or (wish.priority or 0) > job.priority
+            or (wish.time_limit_min or 0) > job.time_limit_min
+        ):
             raise Refusal(ErrorCode.ACCESS_DENIED)
-        spec = replace(spec, time_limit_min=limit_min)
-        routes = tuple(replace(route, time_limit_min=limit_min) for route in routes)
-    if job.phase is Phase.PENDING and (changed or "partition" in given or limit_min):
+        if wish.nice is not None and wish.nice < job.spec.nice:
+            raise Refusal(ErrorCode.INVALID_NICE)
+    if changes:
+        _update(world, job, wish, with_changes(job.spec, changes))
+    if hold is not None:
+        by = _hold_by(world, user, job, as_user=holds_as_user) if hold else Hold.NONE
+        _set_hold(world, job, by)
+
+
+def _update(world: World, job: Job, wish: JobRequest, spec: JobSpec) -> None:
+    check_spec(spec)
+    routes, limit_min = job.routes, wish.time_limit_min
+    is_reshaped = spec.resources != job.spec.resources or wish.partition is not None
+    if job.phase is Phase.PENDING and (is_reshaped or limit_min):
         routes = find_routes(world, spec)
+    elif limit_min:
+        routes = tuple(replace(route, time_limit_min=limit_min) for route in routes)
     world.queue.discard(job.leader_id)  # It comes back to be judged anew.
     world.state.jobs[job.id] = replace(
         job,
         spec=spec,
         routes=routes,
-        priority=request.priority or job.priority,
-        warned=job.warned and limit_min is None,
-        requeueable=job.requeueable
-        if request.requeue is None
-        else request.requeue and job.is_batch,
-        eligible_at=job.eligible_at if request.begin_at is None else request.begin_at,
+        priority=wish.priority or job.priority,
+        warned=job.warned and not limit_min,
+        requeueable=job.requeueable if wish.requeue is None else wish.requeue and job.is_batch,
+        eligible_at=job.eligible_at if wish.begin_at is None else wish.begin_at,
     )
-
-
-def _new_time_limit(job: Job, request: UpdateJobs) -> int | None:
-    if request.time_limit_change_min is None:
-        return request.time_limit_min
-    limit_min = job.time_limit_min + request.time_limit_change_min
-    if job.time_limit_min == UNLIMITED or not 0 < limit_min <= MAX_COUNT:
-        raise Refusal(ErrorCode.INVALID_TIME_LIMIT)
-    return limit_min

@@ -5,8 +5,9 @@ else is raised here is a fault in Spur, and the shell stops without committing.
 """
 
 from collections.abc import Iterable
+from functools import partial
 
-from spur.host.core import actions, nodes
+from spur.host.core import actions, calling, health, mail, nodes
 from spur.host.core.desk import Desk
 from spur.host.core.events import (
     Called,
@@ -15,6 +16,7 @@ from spur.host.core.events import (
     Event,
     Exit,
     HookEnded,
+    Reconfigured,
     Reported,
     Send,
 )
@@ -23,6 +25,8 @@ from spur.host.core.schedule import schedule
 from spur.host.core.settle import settle
 from spur.host.core.timers import NEVER
 from spur.host.core.world import Setup
+from spur.host.hook_calls import GATES, CallRecord, Ending, HookCall, HookResult
+from spur.host.node_messages import HookReport
 from spur.host.records import Changes
 
 NODES_EXPECTED_S = 10
@@ -32,6 +36,7 @@ NODES_EXPECTED_S = 10
 class Core:
     def __init__(self, setup: Setup, rows: Changes, now: float) -> None:
         self.world = recover(setup, rows, now)
+        self.world.state.jobs.watch(partial(mail.job_changed, self.world))
         self._desk = Desk(self.world)
         self.wake_at = now
         """When `step` must be called even if nothing has happened."""
@@ -56,6 +61,8 @@ class Core:
             world.started_at + NODES_EXPECTED_S if world.expected else NEVER,
             world.job_timers.earliest(),
             world.node_timers.earliest(),
+            world.action_timers.earliest(),
+            world.health_timers.earliest(),
             self._desk.purge_receipts(),
         )
         effects, world.effects = world.effects, []
@@ -74,17 +81,36 @@ class Core:
                 self._desk.take(event)
             case Reported(peer, report):
                 nodes.reported(self.world, peer, report)
+                if isinstance(report, HookReport) and peer in self.world.node_of_peer:
+                    self._hook_ended(report.record.call, report.record.result)
             case Disconnected(peer):
                 nodes.disconnected(self.world, peer)
                 self._desk.disconnected(peer)
             case HookEnded(call, result):
-                actions.hook_ended(self.world, call, result)
+                self._hook_ended(call, result)
+            case Reconfigured():
+                self.world.config, self.world.plan = event
+                for name in self.world.links:
+                    nodes.configure(self.world, name)
+
+    def _hook_ended(self, call: HookCall, result: HookResult) -> None:
+        if call.hook in GATES:
+            self._desk.gate_ended(call, result)
+            return
+        action = calling.claim(self.world, call)
+        if action:
+            actions.call_ended(self.world, action, call.label, result)
+        if action or not call.action or result.ending is Ending.STOPPED:
+            self.world.effects.append(CallRecord(call, result))
 
     def _run_timers(self) -> None:
         world = self.world
         for name in world.node_timers.take_due(world.now):
             nodes.timed_out(world, name)
         world.unsettled.update(dict.fromkeys(world.job_timers.take_due(world.now)))
+        world.unsettled_actions.update(dict.fromkeys(world.action_timers.take_due(world.now)))
+        for name in world.health_timers.take_due(world.now):
+            health.check(world, name)
         if world.expected and world.now >= world.started_at + NODES_EXPECTED_S:
             world.expected = 0
             world.queue.cluster_changed(for_the_better=False)
@@ -92,8 +118,11 @@ class Core:
     def _settle(self) -> dict[int, None]:
         """Returns the ids of the jobs that were looked at."""
         world, touched = self.world, dict[int, None]()
-        while batch := world.unsettled:
-            world.unsettled = {}
+        while world.unsettled or world.unsettled_actions:
+            keys, world.unsettled_actions = world.unsettled_actions, {}
+            for key in keys:
+                world.action_timers.set(key, actions.advance(world, key))
+            batch, world.unsettled = world.unsettled, {}
             touched.update(batch)
             for job_id in batch:
                 settle(world, job_id)

@@ -3,15 +3,18 @@
 from collections.abc import Hashable, Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from spur.host import calls
 from spur.host.calls import Answer, Call, Listing, Refused, Reply
-from spur.host.core import control, nodes, queries, steps
+from spur.host.core import control, nodes, outstanding, queries, steps
 from spur.host.core.events import Called, Exit, Send
+from spur.host.core.gates import Gates, Screening
 from spur.host.core.submit import submit
 from spur.host.core.timers import NEVER
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
+from spur.host.hook_calls import CallRecord, HookCall, HookResult
 from spur.host.node_messages import Stop
 from spur.host.records import Phase, Receipt
 
@@ -20,26 +23,34 @@ _decode_answer = msgspec.msgpack.Decoder(Answer).decode
 
 class Desk:
     def __init__(self, world: World) -> None:
-        self._world = world
+        self._world, self._gates = world, Gates(world)
         self._watched_by: dict[Hashable, dict[int, int]] = {}
         """The job that each waiting call is about, by peer and call id."""
         # Longer than a client goes on asking, even if it finds a new front on the way.
         self._receipt_life_s = 3 * world.config.message_timeout_s + 60
         self._purge_at = world.now + self._receipt_life_s if world.state.receipts.rows else NEVER
 
-    def take(self, called: Called, *, read_only: bool = False) -> bool:
+    def take(
+        self, called: Called, screening: Screening | None = None, *, read_only: bool = False
+    ) -> bool:
         """False if the call has to wait."""
         peer, call = called
         if isinstance(call.request, calls.Abandon):
             self._forget(peer, call.id)
+            self._gates.withdraw(peer, call.id)
             return True
+        messages = screening.messages if screening else ()
         try:
-            answer = self._answer(call, read_only)
+            answer = self._answer(called, screening, read_only)
         except Refusal as refusal:
-            answer = Refused(refusal.code, refusal.detail)
+            answer = Refused(refusal.code, refusal.detail, messages)
         except PluginFault as fault:
             self._world.log("error", str(fault))
-            answer = Refused(ErrorCode.INTERNAL, str(fault))
+            answer = Refused(ErrorCode.INTERNAL, str(fault), messages)
+        if screening:
+            self._record(screening, answer)
+        if answer is None:
+            return False
         if isinstance(answer, int):
             self._world.watched.setdefault(answer, {})[peer, call.id] = called
             self._watched_by.setdefault(peer, {})[call.id] = answer
@@ -49,6 +60,10 @@ class Desk:
         self._world.effects += [Send(peer, Reply(call.id, each, more=True)) for each in firsts]
         self._world.effects.append(Send(peer, Reply(call.id, last)))
         return True
+
+    def gate_ended(self, call: HookCall, result: HookResult) -> None:
+        if screening := self._gates.call_ended(call, result):
+            self.take(screening.called, screening)
 
     def wake(self, job_ids: Iterable[int]) -> None:
         """Try the calls that wait for these jobs again, in the order in which they came."""
@@ -64,6 +79,7 @@ class Desk:
                     no_room_for.add(size)
 
     def disconnected(self, peer: Hashable) -> None:
+        self._gates.withdraw(peer)
         for call_id in list(self._watched_by.get(peer, ())):
             self._forget(peer, call_id)
 
@@ -85,15 +101,29 @@ class Desk:
             if not self._watched_by[peer]:
                 del self._watched_by[peer]
 
-    def _answer(self, call: Call, read_only: bool) -> Answer | int:
-        """The answer, or the id of the job that must change first."""
-        world, request = self._world, call.request
+    def _record(self, screening: Screening, answer: Answer | int | None) -> None:
+        for index, record in screening.records:
+            if isinstance(answer, calls.Submitted):
+                record = CallRecord(
+                    replace(record.call, job_id=answer.job_id + index), record.result
+                )
+            self._world.effects.append(record)
+
+    def _answer(
+        self, called: Called, screening: Screening | None, read_only: bool
+    ) -> Answer | int | None:
+        """The answer; or the id of the job that must change first; or None while hooks judge."""
+        world, call, request = self._world, called.call, called.call.request
+        if isinstance(request, calls.ListHooks):
+            return outstanding.list_calls(world, self._gates, call.user)
         if isinstance(request, calls.Query):
             return queries.answer(world, request)
         if isinstance(request, calls.WaitForJob | calls.WaitForStep):
             return self._wait(request)
-        if not isinstance(request, calls.Mutation):
+        if isinstance(request, calls.Shutdown):
             return self._shut_down(call, read_only)
+        if not isinstance(request, calls.Mutation):
+            raise Refusal(ErrorCode.NOT_SUPPORTED)
 
         key = b"%d:%b" % (call.user.uid, call.token)
         if receipt := world.state.receipts.get(key):
@@ -101,30 +131,41 @@ class Desk:
             return answer
         if read_only:
             raise Refusal(ErrorCode.NO_SPACE, "the controller cannot write to StateSaveLocation")
-        result = self._mutate(call, request)
+        is_guarded = not screening and self._gates.guard(request)
+        if is_guarded and not (screening := self._gates.begin(called)):
+            return None
+        if screening and screening.refusal:
+            raise screening.refusal
+        result = self._mutate(call, request, screening)
+        if screening and isinstance(result, calls.Submitted | calls.Verdicts):
+            result = replace(result, messages=screening.messages)
         if call.token and not isinstance(result, int):
             world.state.receipts[key] = Receipt(msgspec.msgpack.encode(result), world.now)
             self._purge_at = min(self._purge_at, world.now + self._receipt_life_s)
         return result
 
-    def _mutate(self, call: Call, request: calls.Mutation) -> Answer | int:
+    def _mutate(
+        self, call: Call, request: calls.Mutation, screening: Screening | None
+    ) -> Answer | int:
         world, user = self._world, call.user
         match request:
             case calls.Submit():
-                return submit(world, user, request)
+                return submit(world, user, request, screening.submission if screening else None)
             case calls.CreateStep():
                 job = control.find_job(world, request.job)
                 try:
                     return steps.create_step(world, user, job, request)
                 except Refusal as refusal:
-                    if refusal.code is ErrorCode.NODES_BUSY and request.wait:
+                    if refusal.code == ErrorCode.NODES_BUSY and request.wait:
                         return job.id
                     raise
             case calls.UpdateNodes():
                 return nodes.update_nodes(world, user, request)
             case calls.UpdatePartition():
                 return control.update_partition(world, user, request)
-        return control.control_jobs(world, user, request)
+            case calls.UnstickHooks():
+                return outstanding.unstick(world, user, request)
+        return control.control_jobs(world, user, request, screening.wishes if screening else ())
 
     def _wait(self, request: calls.WaitForJob | calls.WaitForStep) -> Answer | int:
         if isinstance(request, calls.WaitForStep):

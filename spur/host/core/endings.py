@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from spur.host.core.transitions import JOBS, STEPS, JobEvent, StepEvent, after
 from spur.host.core.world import World
 from spur.host.node_messages import Terminate
-from spur.host.records import Hold, Job, Outcome, Phase, Step
+from spur.host.records import Hold, Job, Outcome, Phase, Stage, Step
 
 CANCELLED = "DUE to SIGNAL Terminated"
 TIME_LIMIT = "DUE TO TIME LIMIT"
@@ -65,21 +65,28 @@ def requeue_group(
 
 
 def fail_before_launch(
-    world: World, job: Job, reason: str, *, detail: str = "", delay_s: float | None = None
+    world: World,
+    job: Job,
+    reason: str,
+    *,
+    held_reason: str,
+    holds_at_once: bool = False,
+    forces_requeue: bool = False,
+    delay_s: float | None = None,
 ) -> None:
     """Requeue a run that the cluster could not start, holding the job if that keeps happening."""
     leader = world.state.jobs[job.leader_id]
-    if not leader.requeueable:
+    if not (leader.requeueable or (forces_requeue and leader.is_batch)):
         end_group(world, job, Outcome.CANCELLED, reason=reason)
         return
     world.state.jobs[leader.id] = replace(leader, failures=leader.failures + 1)
-    if leader.failures < world.config.max_batch_requeue:
-        if delay_s is None:
-            delay_s = world.config.requeue_delay_s << min(leader.failures, _MOST_DOUBLINGS)
-        requeue_group(world, job, Outcome.FAILED, delay_s=delay_s)
-    else:
-        reason = f"{reason}, requeued held" + f": {detail[-300:]}" * bool(detail)
-        requeue_group(world, job, Outcome.FAILED, hold=Hold.ADMIN, reason=reason, delay_s=delay_s)
+    if holds_at_once or leader.failures >= world.config.max_batch_requeue:
+        hold = Hold.USER if holds_at_once else Hold.ADMIN
+        requeue_group(world, job, Outcome.FAILED, hold=hold, reason=held_reason, delay_s=0)
+        return
+    if delay_s is None:
+        delay_s = world.config.requeue_delay_s << min(leader.failures, _MOST_DOUBLINGS)
+    requeue_group(world, job, Outcome.FAILED, delay_s=delay_s)
 
 
 def abort(world: World, job: Job, why: str) -> None:
@@ -107,6 +114,8 @@ def start_afresh(world: World, job: Job) -> None:
         status=0,
         steps_status=0,
         warned=False,
+        stage=Stage.ON_CONTROLLER,
+        mailed_percent=0,
         will_requeue=False,
     )
 

@@ -1,8 +1,7 @@
 """The SLURM_* variables that describe a job and a step. Supervisors add each task's own."""
 
-import itertools
-from collections.abc import Iterable
-
+from spur.host.core.describe import run_lengths
+from spur.host.core.layout import deal
 from spur.host.core.world import World
 from spur.host.records import Job, Step
 from spur.host.sluid import format_sluid
@@ -46,7 +45,7 @@ def batch_variables(world: World, job: Job) -> Variables:
 def step_variables(world: World, job: Job, step: Step) -> Variables:
     asked = step.spec.resources
     nodes, tasks = str(len(step.task_counts)), str(sum(step.task_counts))
-    counts = _run_lengths(step.task_counts)
+    counts = run_lengths(step.task_counts)
     variables = _common(world, job)
     variables |= zip(_OF_STEPS, (step.node_list, nodes, tasks, counts), strict=True)
     variables |= {
@@ -88,7 +87,7 @@ def _common(world: World, job: Job) -> Variables:
 def _identity(job: Job) -> Variables:
     return {
         "SLURM_JOB_ACCOUNT": job.spec.account or None,
-        "SLURM_JOB_CPUS_PER_NODE": _run_lengths(share.cpus for share in job.allocation),
+        "SLURM_JOB_CPUS_PER_NODE": run_lengths(share.cpus for share in job.allocation),
         "SLURM_JOB_ID": str(job.id),
         "SLURM_JOB_NAME": job.spec.name,
         "SLURM_JOB_NODELIST": job.node_list,
@@ -106,6 +105,8 @@ def _shape(job: Job) -> Variables:
         counts = [share.cpus // demand.cpus_per_task for share in job.allocation]
     elif asked.overcommit:
         counts = [tasks // nodes + (index < tasks % nodes) for index in range(nodes)]
+    elif asked.min_cpus or asked.min_cpus_per_node:  # It may have room for more than it asked.
+        counts = list(map(len, deal(tasks, [share.tasks for share in job.allocation])))
     else:
         counts = [share.tasks for share in job.allocation]
     numbers = {
@@ -119,12 +120,6 @@ def _shape(job: Job) -> Variables:
         "SLURM_OVERCOMMIT": int(asked.overcommit),
     }
     return {name: str(number) if number else None for name, number in numbers.items()} | {
-        "SLURM_TASKS_PER_NODE": _run_lengths(counts),
+        "SLURM_TASKS_PER_NODE": run_lengths(counts),
         "SLURM_TRES_PER_TASK": f"cpu={asked.cpus_per_task}" if asked.cpus_per_task else None,
     }
-
-
-def _run_lengths(counts: Iterable[int]) -> str:
-    """`2(x3),1` for 2, 2, 2, 1."""
-    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)

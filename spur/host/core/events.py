@@ -3,8 +3,10 @@
 from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
-from spur.host.actions import HookCall, HookResult
+from spur.conf.model import Config
+from spur.host.actions import HookPlan
 from spur.host.calls import Call, Reply
+from spur.host.hook_calls import CallRecord, HookCall, HookResult
 from spur.host.node_messages import Order, Report
 from spur.host.records import Changes
 
@@ -28,7 +30,14 @@ class HookEnded(NamedTuple):
     result: HookResult
 
 
-Event = Called | Reported | Disconnected | HookEnded
+class Reconfigured(NamedTuple):
+    """The configuration differs from the last only in what hooks go by."""
+
+    config: Config
+    plan: HookPlan
+
+
+Event = Called | Reported | Disconnected | HookEnded | Reconfigured
 
 
 class Send(NamedTuple):
@@ -42,6 +51,10 @@ class Drop(NamedTuple):
     peer: Hashable
 
 
+class StopCall(NamedTuple):
+    call: HookCall
+
+
 class Log(NamedTuple):
     level: Literal["debug", "info", "warning", "error"]
     text: str
@@ -51,7 +64,7 @@ class Exit(NamedTuple):
     pass
 
 
-Effect = Send | Drop | HookCall | Log | Exit
+Effect = Send | Drop | HookCall | StopCall | CallRecord | Log | Exit
 
 
 class Decision(NamedTuple):

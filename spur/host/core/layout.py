@@ -83,7 +83,7 @@ class _Layout:
         wanted = self._asked.tasks or len(rooms) * (self._asked.tasks_per_node or 1)
         if len(rooms) < self._min_nodes or sum(room.tasks for room in rooms) < wanted:
             raise Refusal(self._what_is_lacking())
-        ranks = _deal(wanted, [room.tasks for room in rooms])
+        ranks = deal(wanted, [room.tasks for room in rooms])
         if not self._spec.cyclic:
             numbers = itertools.count()
             ranks = [list(itertools.islice(numbers, len(each))) for each in ranks]
@@ -139,7 +139,7 @@ class _Layout:
             raise Refusal(ErrorCode.INVALID_GRES)
         return [
             sum(1 << index for index in itertools.islice(members(room.devices), count + len(dealt)))
-            for room, count, dealt in zip(rooms, counts, _deal(more, spare), strict=True)
+            for room, count, dealt in zip(rooms, counts, deal(more, spare), strict=True)
         ]
 
     def _part(self, index: int, share: Share, ranks: list[int], devices: int) -> Part:
@@ -168,7 +168,7 @@ class _Layout:
         return ErrorCode.TOO_MANY_CPUS
 
 
-def _deal(count: int, capacities: Sequence[int]) -> list[list[int]]:
+def deal(count: int, capacities: Sequence[int]) -> list[list[int]]:
     """Deal the numbers below `count` round the table, passing over hands that are full."""
     hands: list[list[int]] = [[] for _ in capacities]
     open_hands, number = list(range(len(capacities))), 0

@@ -104,7 +104,7 @@ class Ledger:
     def _follow_action(self, old: Action | None, new: Action | None) -> None:
         for action, change in ((new, 1), (old, -1)):
             if action and action.holds_nodes and action.ended_job:
-                for index in self._indexes(share.node for share in action.ended_job.allocation):
+                for index in self._indexes(share.node for share in action.ended_job.shares):
                     self._holds[index] += change
                     self.touched.add(index)
                     if self._holds[index]:

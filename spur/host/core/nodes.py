@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from spur.host.calls import Done, UpdateNodes
-from spur.host.core import endings, service, steps
+from spur.host.core import calling, endings, health, service, steps
 from spur.host.core.events import Drop, Send
 from spur.host.core.timers import NEVER
 from spur.host.core.transitions import NODES, NodeEvent
@@ -44,6 +44,11 @@ def reported(world: World, peer: Hashable, report: Report) -> None:
 def restart_timeout(world: World, name: str) -> None:
     timeout_s = world.config.node_timeout_s
     world.node_timers.set(name, world.now + timeout_s if timeout_s else NEVER)
+
+
+def configure(world: World, name: str) -> None:
+    world.order(name, world.plan.for_nodes)
+    health.plan_next(world, name)
 
 
 def disconnected(world: World, peer: Hashable) -> None:
@@ -108,8 +113,9 @@ def _event_for(node: Node, state: str | None) -> NodeEvent | None:
 
 
 def _write_off_if_lost(world: World, name: str) -> None:
-    if world.state.nodes[name].is_down and name not in world.links:
+    if world.is_lost(name):
         write_off_parts(world, name)
+        world.unsettle_actions(world.state.actions_on_node[name])
 
 
 def _register(world: World, peer: Hashable, report: Register) -> None:
@@ -123,6 +129,8 @@ def _register(world: World, peer: Hashable, report: Register) -> None:
         world.effects.append(Drop(old.peer))
     world.links[name] = link = Link(peer, report.host, report.vitals)
     world.node_of_peer[peer] = name
+    configure(world, name)
+    calling.node_registered(world, name, report.hook_calls)
 
     for ended in report.ended:
         if not ended.is_lost:
@@ -184,6 +192,8 @@ def _shortfall(world: World, node: Node, report: Register) -> str | None:
 def _step_ended(world: World, name: str, report: StepEnded) -> None:
     if report.node_at_fault:
         service.drain(world, name, report.problem)
+    if report.drain_reason:
+        service.drain(world, name, report.drain_reason)
     if part := world.state.parts.get((report.sluid, report.step_id, name)):
         steps.part_ended(world, part, report)
     if (key := (report.sluid, report.step_id)) in (strays := world.links[name].strays):

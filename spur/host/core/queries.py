@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from spur.conf import settings
+from spur.conf import hostlist, settings
 from spur.host import calls
 from spur.host.calls import Listing, NodeStatus
 from spur.host.core.world import World
@@ -13,8 +13,12 @@ from spur.host.records import Job, Phase
 
 ROWS_PER_REPLY = 1000
 
+_CHANGING_UNRECORDED = (Phase.PENDING, Phase.COMPLETING)
 
-def answer(world: World, query: calls.Query) -> calls.Answer:
+
+def answer(
+    world: World, query: calls.Ping | calls.ShowConfig | calls.ListJobs | calls.ListNodes
+) -> calls.Answer:
     match query:
         case calls.Ping():
             return calls.Done()
@@ -56,7 +60,7 @@ def list_jobs(world: World, query: calls.ListJobs) -> Listing:
         uids = set(query.uids)
         jobs = [job for job in jobs if job.user.uid in uids]
     shown = [
-        _with_live_reason(world, job) if job.phase is Phase.PENDING and not job.hold else job
+        _as_of_now(world, job) if job.phase in _CHANGING_UNRECORDED else job
         for job in jobs
         if query.finished or job.phase is not Phase.FINISHED
     ]
@@ -69,15 +73,25 @@ def list_jobs(world: World, query: calls.ListJobs) -> Listing:
     )
 
 
-def _with_live_reason(world: World, job: Job) -> Job:
+def _as_of_now(world: World, job: Job) -> Job:
+    if job.phase is Phase.COMPLETING:
+        state = world.state
+        parts = (
+            part for step in state.steps_of_job[job.id] for part in state.parts_of_step[step.key]
+        )
+        busy = {row.node for rows in (parts, state.holding[job.sluid]) for row in rows}
+        return replace(
+            job, node_list=hostlist.compress(s.node for s in job.allocation if s.node in busy)
+        )
+    if job.hold:
+        return job
     reason = "BeginTime" if job.eligible_at > world.now else world.queue.reasons.get(job.leader_id)
     return replace(job, reason=reason) if reason else job
 
 
 def _list_nodes(world: World, query: calls.ListNodes) -> Listing:
     statuses, index = world.node_statuses, world.ledger.index
-    while world.ledger.touched:
-        statuses[world.ledger.touched.pop()] = None
+    _forget_outdated(world)
     names = index if query.names is None else world.expand_hosts(query.names)
     return Listing(
         world.now,
@@ -85,6 +99,16 @@ def _list_nodes(world: World, query: calls.ListNodes) -> Listing:
         nodes=[statuses[index[name]] or _status(world, name) for name in names if name in index],
         partitions=[world.state.partitions[each.name] for each in world.config.partitions],
     )
+
+
+def node_status(world: World, name: str) -> NodeStatus:
+    _forget_outdated(world)
+    return world.node_statuses[world.ledger.index[name]] or _status(world, name)
+
+
+def _forget_outdated(world: World) -> None:
+    while world.ledger.touched:
+        world.node_statuses[world.ledger.touched.pop()] = None
 
 
 def _status(world: World, name: str) -> NodeStatus:

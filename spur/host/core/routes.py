@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from spur.conf.model import PartitionConfig, PartitionState
+from spur.conf.model import NodeConfig, PartitionConfig, PartitionState
 from spur.conf.units import MAX_COUNT, UNLIMITED, format_duration, format_mib
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
@@ -50,9 +50,19 @@ def candidates(world: World, resources: Resources, route: Route, among: int = -1
             nodes &= named
     if resources.excluded_nodes:
         nodes &= ~world.nodes_named(resources.excluded_nodes)
+    if resources.spare_cores or resources.spare_threads:
+        least = route.demand.min_cpus_per_node
+        nodes &= world.ledger.mask(
+            node.name for node in world.config.nodes if usable_cpus(node, resources) >= least
+        )
     if resources.constraint:
         return [nodes & matching for matching in world.nodes_matching(resources.constraint)]
     return [nodes]
+
+
+def usable_cpus(node: NodeConfig, asked: Resources) -> int:
+    """For a job that takes whole nodes, less what it leaves to the system."""
+    return node.cpus - (asked.spare_cores or 0) * node.cpus_per_core - (asked.spare_threads or 0)
 
 
 def could_run(world: World, wishes: Sequence[tuple[Resources, Route]], among: int = -1) -> bool:
@@ -107,6 +117,9 @@ def _demand(world: World, asked: Resources, partition: PartitionConfig) -> Deman
     if asked.tasks and (asked.tasks_per_node or asked.overcommit):
         most_per_node = asked.tasks_per_node or world.config.max_tasks_per_node
         min_nodes = max(min_nodes, -(-asked.tasks // most_per_node))
+    if (asked.min_nodes or 1) > max_nodes:
+        detail = f"it asks for at least {asked.min_nodes} nodes and at most {max_nodes}"
+        raise Refusal(ErrorCode.INVALID_NODE_COUNT, detail)
     if min_nodes > max_nodes or (asked.tasks and asked.tasks < min_nodes):
         detail = f"{asked.tasks} tasks cannot be laid out on the nodes asked for"
         raise Refusal(ErrorCode.INVALID_TASK_COUNT, detail)
@@ -116,7 +129,7 @@ def _demand(world: World, asked: Resources, partition: PartitionConfig) -> Deman
     min_nodes = max(min_nodes, min(partition.min_nodes, max_nodes, tasks or MAX_COUNT))
     max_nodes = max(min_nodes, min(max_nodes, partition.max_nodes))
     per_node_mib, per_cpu_mib = _memory(world, asked, partition)
-    return Demand(
+    demand = Demand(
         min_nodes=min_nodes,
         wanted_nodes=max_nodes if asked.max_nodes else min_nodes,
         max_nodes=max_nodes,
@@ -132,6 +145,29 @@ def _demand(world: World, asked: Resources, partition: PartitionConfig) -> Deman
         devices=devices,
         required_nodes=required,
     )
+    if asked.min_cpus or asked.min_cpus_per_node:
+        demand = _with_least_cpus(world, demand, asked)
+    if asked.spare_cores or asked.spare_threads:
+        nodes = (world.state.nodes[name].config for name in partition.nodes)
+        room = (usable_cpus(node, asked) // demand.cpus_per_task for node in nodes)
+        fitting = [tasks for tasks in room if tasks >= demand.min_tasks_per_node]
+        most = min([demand.max_tasks_per_node, *fitting])
+        demand = replace(demand, exclusive=True, max_tasks_per_node=most)
+    return demand
+
+
+def _with_least_cpus(world: World, demand: Demand, asked: Resources) -> Demand:
+    """CPUs come as room for tasks, whether or not the job starts that many."""
+    on_each, in_all = (
+        -(-(cpus or 0) // demand.cpus_per_task)
+        for cpus in (asked.min_cpus_per_node, asked.min_cpus)
+    )
+    least = max(demand.min_tasks_per_node, on_each)
+    most = max(demand.max_tasks_per_node, least)
+    demand = replace(demand, min_tasks_per_node=least, max_tasks_per_node=most)
+    if in_all <= demand.least_tasks:
+        return demand
+    return replace(demand, tasks=in_all, max_tasks_per_node=world.config.max_tasks_per_node)
 
 
 def _memory(world: World, asked: Resources, partition: PartitionConfig) -> tuple[int, int]:

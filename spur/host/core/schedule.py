@@ -13,7 +13,7 @@ from spur.conf import hostlist
 from spur.conf.model import PartitionState
 from spur.host.core import actions
 from spur.host.core.queue import Rank
-from spur.host.core.routes import broken_limit, candidates, could_run
+from spur.host.core.routes import broken_limit, candidates, could_run, usable_cpus
 from spur.host.core.transitions import JOBS, JobEvent, after
 from spur.host.core.world import World
 from spur.host.errors import PluginFault, Refusal
@@ -93,7 +93,7 @@ def _plan(world: World, wishes: list[tuple[Job, Route]], free: int) -> Plan | No
     if not (placed := world.ledger.place_together(needs)):
         return None
     return [
-        (job, route, [_described(world, share) for share in shares])
+        (job, route, [_described(world, job, share) for share in shares])
         for (job, route), shares in zip(wishes, placed, strict=True)
     ]
 
@@ -113,7 +113,10 @@ def _check_fit(world: World, wishes: list[tuple[Job, Route]]) -> None:
         raise _Stalled("ReqNodeNotAvail" if could_run(world, asked) else "BadConstraints")
 
 
-def _described(world: World, share: Share) -> Share:
+def _described(world: World, job: Job, share: Share) -> Share:
+    if (asked := job.spec.resources).spare_cores or asked.spare_threads:
+        usable = usable_cpus(world.state.nodes[share.node].config, asked)
+        share = replace(share, cpus=min(share.cpus, usable))
     if not share.devices:
         return share
     devices = world.state.nodes[share.node].devices

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from spur.conf.units import UNLIMITED
 from spur.host.calls import SignalScope
-from spur.host.core import actions, endings, steps
+from spur.host.core import actions, endings, mail, steps
 from spur.host.core.timers import NEVER
 from spur.host.core.transitions import JOBS, JobEvent, after
 from spur.host.core.world import World
@@ -21,8 +21,7 @@ def settle(world: World, job_id: int) -> None:
     job = world.state.jobs.get(job_id)
     if not job or job.phase is not Phase.PENDING:
         world.queue.discard(job_id)
-    wake_at = _BY_PHASE[job.phase](world, job) if job else NEVER
-    world.job_timers.set(job_id, min(wake_at, actions.advance(world, job_id)))
+    world.job_timers.set(job_id, _BY_PHASE[job.phase](world, job) if job else NEVER)
 
 
 def _pending(world: World, job: Job) -> float:
@@ -40,7 +39,7 @@ def _pending(world: World, job: Job) -> float:
 
 def _configuring(world: World, job: Job) -> float:
     group = world.state.group_of(job)
-    if job.id == job.leader_id and all(actions.are_started(world, each) for each in group):
+    if job.id == job.leader_id and actions.are_started(world, group):
         for each in group:
             phase = after(JOBS, each.phase, JobEvent.CONFIGURED)
             world.state.jobs[each.id] = replace(each, phase=phase, started_at=world.now)
@@ -71,7 +70,7 @@ def _running(world: World, job: Job) -> float:
                 endings.terminate_step(world, step, endings.TIME_LIMIT)
             else:
                 wake_at = min(wake_at, ends_at)
-    return wake_at
+    return min(wake_at, mail.warn_of_time_limit(world, job)) if job.spec.mail_events else wake_at
 
 
 def _completing(world: World, job: Job) -> float:

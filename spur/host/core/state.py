@@ -9,6 +9,7 @@ from spur.host.node_messages import StepKey
 from spur.host.records import (
     TABLES,
     Action,
+    ActionKey,
     Changes,
     Counters,
     Job,
@@ -56,11 +57,11 @@ class Table(Generic[Key, Row]):
 
 
 class Index(Generic[Key, Row]):
-    """A table's rows, grouped by `group`."""
+    """A table's rows, grouped by `group`. Those for which it gives None are left out."""
 
-    def __init__(self, table: Table[Any, Row], group: Callable[[Row], Key]) -> None:
+    def __init__(self, table: Table[Any, Row], group: Callable[[Row], Key | None]) -> None:
         self._group = group
-        self._rows: dict[Key, dict[Hashable, Row]] = {}
+        self._rows: dict[Key | None, dict[Hashable, Row]] = {}
         table.watch(self._follow)
 
     def __getitem__(self, key: Key) -> list[Row]:
@@ -71,13 +72,13 @@ class Index(Generic[Key, Row]):
         return key in self._rows
 
     def _follow(self, old: Any, new: Any) -> None:
-        if new is not None:
-            self._rows.setdefault(self._group(new), {})[new.key] = new
-            return
-        rows = self._rows[group := self._group(old)]
-        del rows[old.key]
-        if not rows:
-            del self._rows[group]
+        group = None if new is None else self._group(new)
+        if old is not None and (left := self._group(old)) not in (None, group):
+            del self._rows[left][old.key]
+            if not self._rows[left]:
+                del self._rows[left]
+        if group is not None:
+            self._rows.setdefault(group, {})[new.key] = new
 
 
 class State:
@@ -87,7 +88,7 @@ class State:
         self.parts: Table[tuple[int, int, str], Part] = Table(rows.parts)
         self.nodes: Table[str, Node] = Table(rows.nodes)
         self.partitions: Table[str, Partition] = Table(rows.partitions)
-        self.actions: Table[tuple[int, str], Action] = Table(rows.actions)
+        self.actions: Table[ActionKey, Action] = Table(rows.actions)
         self.receipts: Table[bytes, Receipt] = Table(rows.receipts)
         self.blobs: Table[bytes, bytes] = Table(rows.blobs)
         self.counters: Table[str, Counters] = Table(rows.counters)
@@ -96,7 +97,11 @@ class State:
         self.steps_of_job = Index(self.steps, lambda step: step.job_id)
         self.parts_of_step = Index(self.parts, lambda part: part.step_key)
         self.parts_on_node = Index(self.parts, lambda part: part.node)
-        self.actions_of_job = Index(self.actions, lambda action: action.job_id)
+        self.actions_of_run = Index(self.actions, lambda action: action.sluid)
+        self.actions_on_node = Index(self.actions, lambda action: action.node or None)
+        self.controller_actions = Index(self.actions, lambda a: None if a.node else a.job_id)
+        self.starting = Index(self.actions, lambda action: action.sluid if action.todo else None)
+        self.holding = Index(self.actions, lambda a: a.sluid if a.holds_job else None)
 
         self._blob_users: Counter[bytes] = Counter()
         self.jobs.watch(self._count_blob_users)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from spur.conf import hostlist
 from spur.host.calls import CreateStep, SignalScope, StepCreated
-from spur.host.core import endings
+from spur.host.core import actions, endings
 from spur.host.core.environment import batch_variables, step_variables
 from spur.host.core.layout import lay_out
 from spur.host.core.submit import check_payload
@@ -16,7 +16,7 @@ from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.limits import MAX_TEXT_LENGTH, check_size
 from spur.host.node_messages import Launch, SignalStep, StepEnded
 from spur.host.records import BATCH_STEP, Job, Outcome, Part, Phase, Step
-from spur.host.specs import StepSpec, User
+from spur.host.specs import Resources, StepSpec, User
 from spur.status import exit_code
 
 
@@ -27,13 +27,22 @@ def launch_job(world: World, job: Job) -> None:
         part = Part(job.sluid, BATCH_STEP, first.node, 0, (0,), first.cpus, devices=first.devices)
         _launch(world, job, StepSpec("batch"), [part], job.program, job.environment)
         return
+    # The job's shares already answer to the rest, and the step takes them whole.
+    asked = job.spec.resources
+    shape = Resources(
+        tasks=asked.tasks,
+        tasks_per_node=asked.tasks_per_node,
+        cpus_per_task=asked.cpus_per_task,
+        overcommit=asked.overcommit,
+    )
+    spec = replace(job.spec.step, resources=shape)
     try:
-        parts = lay_out(world, job, job.spec.step, 0)
+        parts = lay_out(world, job, spec, 0)
     except (Refusal, PluginFault) as error:
         endings.end_group(world, job, Outcome.FAILED, reason=f"Unable to create step: {error}")
         return
     world.state.jobs[job.id] = replace(job, next_step_id=1)
-    _launch(world, job, job.spec.step, parts, job.program, job.environment)
+    _launch(world, job, spec, parts, job.program, job.environment)
 
 
 def create_step(world: World, user: User, job: Job, request: CreateStep) -> StepCreated:
@@ -73,7 +82,7 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
     if script and script.append is None:
         # A requeued job must not wipe out what its earlier runs wrote.
         script = replace(script, append=world.config.job_file_append or job.restarts > 0)
-    task_count = sum(step.task_counts)
+    task_count, stepinfo = sum(step.task_counts), actions.stepinfo(world, job)
     for part, device_variables in zip(parts, devices, strict=True):
         launch = Launch(
             *step.key,
@@ -89,6 +98,9 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
             work_dir=job.spec.work_dir,
             script=script,
             kill_wait_s=world.config.kill_wait_s,
+            partition=job.partition,
+            stepinfo=stepinfo,
+            hooks=world.config.hooks,
         )
         world.order(part.node, launch)
 
@@ -157,7 +169,8 @@ def _step_ended(world: World, step: Step, *, never_started: bool) -> None:
     if job.phase is not Phase.RUNNING:
         return
     if never_started and job.requeueable:
-        endings.fail_before_launch(world, job, step.problem, delay_s=0)
+        held_reason = f"{step.problem}, requeued held"
+        endings.fail_before_launch(world, job, step.problem, held_reason=held_reason, delay_s=0)
     elif step.status or step.problem:
         endings.end_group(world, job, Outcome.FAILED, reason=step.problem or _reason(step.status))
     else:

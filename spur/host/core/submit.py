@@ -1,35 +1,54 @@
 """Taking new jobs in."""
 
+import re
+
+from msgspec.structs import replace
+
 from spur.host import limits
 from spur.host.calls import Submit, Submitted
 from spur.host.core.routes import could_run, find_routes
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.records import Hold, Job
-from spur.host.specs import User
+from spur.host.specs import JobSpec, User
+
+# Mail programs take a leading `-` as an option, and `|` or `/` as a command or file.
+_ADDRESSES = re.compile(r"(\w[\w.+%=@'-]*(,(?=\w)|\Z))*+")
 
 
-def submit(world: World, user: User, request: Submit) -> Submitted:
+def check_submission(world: World, user: User, request: Submit) -> None:
+    """What a user may send, whatever hooks then make of it."""
     if world.setup.sole_user not in (None, user.uid):
         detail = f"the nodes run as {world.config.node_user}, and can run nobody else's jobs"
         raise Refusal(ErrorCode.ACCESS_DENIED, detail)
     limits.check_size("the list of components", len(request.specs), limits.MAX_COMPONENTS)
+    _check_contents(world, request)
+    if any(spec.nice < 0 for spec in request.specs) and not world.is_operator(user):
+        raise Refusal(ErrorCode.INVALID_NICE)
+
+
+def submit(world: World, user: User, sent: Submit, screened: Submit | None = None) -> Submitted:
+    """`screened` is what the site's hooks have made of it."""
+    request = screened or sent
+    if screened:
+        _check_contents(world, screened)
+    else:
+        check_submission(world, user, sent)
     if len(world.state.jobs.rows) + len(request.specs) > world.config.max_job_count:
         raise Refusal(ErrorCode.TOO_MANY_JOBS)
-    check_payload(world, request.program, request.environment)
-    for spec in request.specs:
-        limits.check_spec_sizes(spec)
-        if spec.nice < 0 and not world.is_operator(user):
-            raise Refusal(ErrorCode.INVALID_NICE)
-    routes = [find_routes(world, spec) for spec in request.specs]
-    firsts = [(spec.resources, each[0]) for spec, each in zip(request.specs, routes, strict=True)]
+    warnings: dict[str, None] = {}
+    specs = [_honoured(world, spec, warnings) for spec in request.specs]
+    routes = [find_routes(world, spec) for spec in specs]
+    firsts = [(spec.resources, each[0]) for spec, each in zip(specs, routes, strict=True)]
     if len(firsts) > 1 and not could_run(world, firsts):
         raise Refusal(ErrorCode.NO_SUCH_NODES, "the components do not fit side by side")
 
-    ids = tuple(world.new_job_id() for _ in request.specs)
+    ids = tuple(world.new_job_id() for _ in specs)
     program, environment = map(world.state.intern, (request.program, request.environment))
-    held = any(spec.hold for spec in request.specs)
-    for job_id, spec, its_routes in zip(ids, request.specs, routes, strict=True):
+    hold = Hold.NONE
+    if any(spec.hold for spec in specs):  # The owner cannot lift a hold that a hook has put on.
+        hold = Hold.USER if any(spec.hold for spec in sent.specs) else Hold.ADMIN
+    for job_id, spec, its_routes in zip(ids, specs, routes, strict=True):
         requeue = world.config.job_requeue if spec.requeue is None else spec.requeue
         world.state.jobs[job_id] = Job(
             job_id,
@@ -42,13 +61,39 @@ def submit(world: World, user: User, request: Submit) -> Submitted:
             environment,
             requeueable=requeue and spec.step is None,
             group=ids if len(ids) > 1 else (),
-            hold=Hold.USER if held else Hold.NONE,
-            reason="JobHeldUser" if held else "Priority",
+            hold=hold,
+            reason=f"JobHeld{hold.name.title()}" if hold else "Priority",
+            priority=spec.priority or 1,
             eligible_at=max(world.now, spec.begin_at),
         )
-    return Submitted(ids[0])
+    return Submitted(ids[0], tuple(warnings))
 
 
 def check_payload(world: World, program: bytes, environment: bytes) -> None:
     limits.check_size("the script", len(program), world.config.max_script_bytes)
     limits.check_size("the environment", len(environment), limits.MAX_ENVIRONMENT_BYTES)
+
+
+def check_spec(spec: JobSpec) -> None:
+    limits.check_spec_sizes(spec)
+    if spec.mail_user and not _ADDRESSES.fullmatch(spec.mail_user):
+        raise Refusal(ErrorCode.INVALID_USER, f"{spec.mail_user[:100]!r} is not a mail address")
+    if not spec.work_dir.startswith("/"):
+        raise Refusal(ErrorCode.UNSPECIFIED, "the working directory must be an absolute path")
+
+
+def _check_contents(world: World, request: Submit) -> None:
+    check_payload(world, request.program, request.environment)
+    for spec in request.specs:
+        check_spec(spec)
+
+
+def _honoured(world: World, spec: JobSpec, warnings: dict[str, None]) -> JobSpec:
+    if spec.mail_events and not world.plan.plugins["send_mail"]:
+        warnings["--mail-type is not honoured: the controller has no MailProg"] = None
+    asked = spec.resources
+    if (asked.spare_cores or asked.spare_threads) and not world.config.allows_spare_cores:
+        why = "AllowSpecResourcesUsage is off"
+        warnings[f"--core-spec and --thread-spec are not honoured: {why}"] = None
+        return replace(spec, resources=replace(asked, spare_cores=None, spare_threads=None))
+    return spec

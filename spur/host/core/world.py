@@ -1,28 +1,34 @@
 """All that the core's modules work on: the state, what follows from it, and what is not stored."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from spur.conf import hostlist
 from spur.conf.model import Config
-from spur.host.actions import ActionRules
+from spur.host.actions import HookPlan
 from spur.host.calls import NodeStatus
 from spur.host.core.constraints import nodes_matching
+from spur.host.core.describe import job_view, partition_view
 from spur.host.core.events import Called, Effect, Log, Send
 from spur.host.core.ledger import Ledger
 from spur.host.core.queue import Queue
 from spur.host.core.state import State
 from spur.host.core.timers import Timers
 from spur.host.errors import ErrorCode, Refusal
+from spur.host.hook_calls import HookCall
 from spur.host.hooks import Hooks
 from spur.host.node_messages import HostInfo, Order, StepKey, Vitals
 from spur.host.placement import Demand, Device
-from spur.host.records import Action, Counters, Job, Step
+from spur.host.records import Action, ActionKey, Counters, Job, Step
 from spur.host.sluid import next_sluid
 from spur.host.specs import User
+from spur.host.views import JobView, NodeShare
 
 
 class Setup(NamedTuple):
@@ -30,13 +36,16 @@ class Setup(NamedTuple):
 
     config: Config
     hooks: Hooks
-    actions: Mapping[str, ActionRules]
-    holding_actions: frozenset[str] = frozenset()
-    """Those whose undo keeps new jobs off its nodes."""
+    plan: HookPlan
     operators: frozenset[int] = frozenset({0})
     sole_user: int | None = None
     """The only uid that the nodes can run jobs as, if they are not root."""
     first_job_id: int = 1
+
+
+class UnderWay(NamedTuple):
+    call: HookCall
+    since: float
 
 
 @dataclass
@@ -53,12 +62,16 @@ class Link:
 class World:
     def __init__(self, setup: Setup, state: State, now: float) -> None:
         self.setup, self.config, self.hooks = setup, setup.config, setup.hooks
+        self.plan = setup.plan
         self.state, self.now, self.started_at = state, now, now
         self.effects: list[Effect] = []
         self.queue = Queue()
         self.job_timers: Timers[int] = Timers()
         self.node_timers: Timers[str] = Timers()
-        self.calls_under_way: set[tuple[int, str]] = set()
+        self.health_timers: Timers[str] = Timers()
+        self.action_timers: Timers[ActionKey] = Timers()
+        self.calls_under_way: dict[ActionKey, UnderWay] = {}
+        self._viewed: tuple[Job, JobView, dict[str, NodeShare]] | None = None
         self.watched: dict[int, dict[tuple[Hashable, int], Called]] = {}
         """Calls that wait for a change in a job, by job id."""
 
@@ -89,6 +102,9 @@ class World:
 
         self.unsettled: dict[int, None] = {}
         """Ids of the jobs to look at again, in order."""
+        self.unsettled_actions: dict[ActionKey, None] = {}
+        state.partitions.watch(self._forget_partition_views)
+        state.actions.watch(self._unsettle_action)
         state.jobs.watch(self._unsettle_job)
         state.steps.watch(self._unsettle_owner)
         state.actions.watch(self._unsettle_owner)
@@ -109,6 +125,27 @@ class World:
 
     def is_operator(self, user: User) -> bool:
         return user.uid in self.setup.operators
+
+    def is_lost(self, node: str) -> bool:
+        return self.state.nodes[node].is_down and node not in self.links
+
+    def view_of(self, job: Job, node: str) -> JobView:
+        """As a hook on `node` sees it. The nodes of a wide job ask one after another."""
+        if not node:
+            return job_view(job)
+        if not self._viewed or self._viewed[0] is not job:
+            view = job_view(job)
+            self._viewed = job, view, {share.node: share for share in view.shares}
+        return replace(self._viewed[1], shares=(self._viewed[2][node],))
+
+    @cached_property
+    def partition_views(self) -> msgspec.Raw:
+        nodes, rows = self.state.nodes.rows, self.state.partitions.rows
+        views = {name: partition_view(partition, nodes) for name, partition in rows.items()}
+        return msgspec.Raw(msgspec.msgpack.encode(views))
+
+    def unsettle_actions(self, actions: Iterable[Action]) -> None:
+        self.unsettled_actions.update({action.key: None for action in actions})
 
     def order(self, node: str, order: Order) -> None:
         """Tell a node, if it is connected. Its next registration makes up for what it misses."""
@@ -148,6 +185,17 @@ class World:
     def _unsettle_job(self, old: Job | None, new: Job | None) -> None:
         if job := new or old:
             self.unsettled[job.id] = self.unsettled[job.leader_id] = None
+            if old and job.sluid in self.state.starting and old.phase is not job.phase:
+                self.unsettle_actions(self.state.starting[job.sluid])
+
+    def _unsettle_action(self, old: Action | None, new: Action | None) -> None:
+        if action := new or old:
+            self.unsettled_actions[action.key] = None
+            if not new:
+                self.unsettle_actions(self.state.controller_actions[action.job_id])
+
+    def _forget_partition_views(self, *_: object) -> None:
+        vars(self).pop("partition_views", None)
 
     def _unsettle_owner(self, old: Step | Action | None, new: Step | Action | None) -> None:
         if row := new or old:

@@ -1,1 +1,1 @@
-"""The I/O around the core: the loop that commits before it acts, and the hook processes."""
+"""The I/O around the core: the loop that commits before it acts, and what runs beside it."""

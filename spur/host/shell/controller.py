@@ -12,8 +12,7 @@ from typing import Protocol, cast
 
 import trio
 
-from spur.host.actions import HookCall
-from spur.host.calls import Abandon, Reply
+from spur.host.calls import Abandon, Errand, Reply
 from spur.host.core.core import Core
 from spur.host.core.events import (
     Called,
@@ -24,15 +23,19 @@ from spur.host.core.events import (
     Exit,
     HookEnded,
     Log,
+    Reconfigured,
     Reported,
     Send,
+    StopCall,
 )
 from spur.host.core.world import Setup
 from spur.host.errors import CannotRun
-from spur.host.node_messages import Order
+from spur.host.hook_calls import CallRecord, HookCall, HookResult
+from spur.host.node_messages import Checked, Order
 from spur.host.records import Changes
-from spur.host.shell.hook_process import Invocation
-from spur.host.shell.hook_runner import HookRunner
+from spur.host.runner.dispatcher import Dispatcher
+from spur.host.runner.runner import HookRunner
+from spur.host.shell.errands import Errands
 from spur.host.shell.saved_state import SavedState
 from spur.host.store import StoreError, StoreFull
 
@@ -59,6 +62,7 @@ class Controller:
         self._unanswered: dict[Hashable, dict[int, Called]] = {}
         self._nodes: set[Hashable] = set()
         self._last_commit_s = 0.0
+        self._errands = Errands(runner, saved.call_log, self._reconfigure)
 
     def post(self, event: Event) -> None:
         """Callable from the host loop too. Peers have few calls open, which bounds the inbox."""
@@ -67,30 +71,36 @@ class Controller:
     async def run(self) -> None:
         """Returns when an operator asks for a shutdown."""
         events: list[Event] = []
-        try:
-            while await self._lead(events) and await self._wait_for_room():
-                events = self._open_calls()
-        except StoreError as error:
-            raise CannotRun(f"stopping, as a commit may or may not be stored: {error}") from error
+        failure: StoreError | None = None
+        async with trio.open_nursery() as self._errand_tasks:
+            try:
+                while await self._lead(events) and await self._wait_for_room():
+                    events = self._open_calls()
+            except StoreError as error:
+                failure = error
+            self._errand_tasks.cancel_scope.cancel()
+        if failure:
+            raise CannotRun(f"stopping, as a commit may or may not be stored: {failure}")
 
     async def _lead(self, events: list[Event]) -> bool:
         """True if it had to stop because the disk is full."""
         failure: Exception | None = None
-        async with trio.open_nursery() as hook_calls:
+        async with trio.open_nursery() as hook_tasks:
+            hook_calls = Dispatcher(self._runner, hook_tasks, self._hook_ended)
             try:
                 while await self._step(events, hook_calls):
                     is_busy = self._saved.journal.is_in_snapshot
                     events = await self._take(0 if is_busy else self._core.wake_at)
             except (StoreFull, StoreError) as error:
                 failure = error
-            hook_calls.cancel_scope.cancel()
+            hook_tasks.cancel_scope.cancel()
         if isinstance(failure, StoreError):
             raise failure
         if failure:
             _log.error("cannot save state, so changes are refused until there is room: %s", failure)
         return failure is not None
 
-    async def _step(self, events: list[Event], hook_calls: trio.Nursery) -> bool:
+    async def _step(self, events: list[Event], hook_calls: Dispatcher) -> bool:
         journal = self._saved.journal
         journal.advance_snapshot(self._core.world.state.rewrite_in_slices)
         changes, effects = self._core.step(events, time.time())
@@ -98,6 +108,8 @@ class Controller:
             await self._commit(changes or Changes())
         for effect in effects:
             self._carry_out(effect, hook_calls)
+        if records := [e for e in effects if isinstance(e, CallRecord) and e.result.started_at]:
+            self._saved.call_log.append(records)
         return not any(isinstance(effect, Exit) for effect in effects)
 
     async def _commit(self, changes: Changes) -> None:
@@ -111,12 +123,14 @@ class Controller:
         if self._last_commit_s > _STALL_S:
             await trio.sleep(_STALL_S)  # Hear the heartbeats that have waited, before any time-out.
 
-    def _carry_out(self, effect: Effect, hook_calls: trio.Nursery) -> None:
+    def _carry_out(self, effect: Effect, hook_calls: Dispatcher) -> None:
         match effect:
             case Send():
                 self._send(effect)
             case HookCall():
-                hook_calls.start_soon(self._call_hook, effect)
+                hook_calls.start(effect)
+            case StopCall(call):
+                hook_calls.stop(call)
             case Log(level, text):
                 getattr(_log, level)("%s", text)
             case Drop(peer):
@@ -127,9 +141,16 @@ class Controller:
             self._unanswered.get(send.peer, {}).pop(send.message.id, None)
         cast(Peer, send.peer).send(send.message)
 
-    async def _call_hook(self, call: HookCall) -> None:
-        invocation = Invocation(call.plugin, call.hook, call.job, call.value)
-        self.post(HookEnded(call, await self._runner.run(invocation, call.timeout_s)))
+    def _hook_ended(self, call: HookCall, result: HookResult) -> None:
+        self.post(HookEnded(call, result))
+
+    def _reconfigure(self, event: Reconfigured) -> None:
+        self._setup = self._setup._replace(config=event.config, plan=event.plan)
+        self.post(event)
+
+    async def _run_errand(self, called: Called, request: Errand) -> None:
+        answer = await self._errands.answer(self._core.world, called.call.user, request)
+        cast(Peer, called.peer).send(Reply(called.call.id, answer))
 
     async def _take(self, until: float) -> list[Event]:
         events: list[Event] = []
@@ -140,12 +161,17 @@ class Controller:
                 events.append(await self._inbox.receive())
         waiting = min(self._inbox.statistics().current_buffer_used, MAX_EVENTS_PER_COMMIT)
         events += [self._inbox.receive_nowait() for _ in range(waiting)]
-        for event in events:
-            self._track(event)
-        return events
+        return [event for event in events if self._track(event)]
 
-    def _track(self, event: Event) -> None:
+    def _track(self, event: Event) -> bool:
+        """Whether it is for the core."""
         match event:
+            case Called(peer, call) if isinstance(call.request, Errand):
+                self._errand_tasks.start_soon(self._run_errand, event, call.request)
+                return False
+            case Reported(peer, Checked() as report):
+                name = self._core.world.node_of_peer.get(peer, "")
+                self._errands.reloader.node_checked(name, report)
             case Called(peer, call) if isinstance(call.request, Abandon):
                 self._unanswered.get(peer, {}).pop(call.id, None)
             case Called(peer, call):
@@ -155,6 +181,7 @@ class Controller:
             case Disconnected(peer):
                 self._unanswered.pop(peer, None)
                 self._nodes.discard(peer)
+        return True
 
     async def _wait_for_room(self) -> bool:
         """False if an operator asks for a shutdown first."""

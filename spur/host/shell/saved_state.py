@@ -15,6 +15,7 @@ from spur.host.errors import CannotRun
 from spur.host.hooks import Hooks
 from spur.host.journal import Damage, Journal
 from spur.host.records import Changes
+from spur.host.shell.call_log import CallLog
 from spur.host.store import Store, StoreError, StoreFull
 from spur.process.locks import take_lock
 
@@ -28,6 +29,7 @@ class SavedState:
     def __init__(self, folder: Path, hooks: Hooks) -> None:
         self._folder, self._hooks = folder, hooks
         self._store: Store | None = None
+        self.call_log = CallLog(folder / "hook_calls")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._mark = os.open(folder / "job_state", os.O_RDWR | os.O_CREAT, 0o600)
@@ -61,6 +63,7 @@ class SavedState:
             self._write_mark(self.journal.last)
 
     def close(self) -> None:
+        self.call_log.close()
         if self._store:
             self._store.close()
         os.close(self._mark)

@@ -1,99 +1,106 @@
 """`switch/lua`: translates between switch.lua and the switch hooks. The host keeps the rules."""
 
 import errno
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from spur.api import ActionFailed, Job, Plugin, TryAgain, UnusableResult, hookimpl
+from spur.api import ActionFailed, JobView, StepView, TryAgain, UnusableResult, hookimpl
 from spur.lua.job_info import job_info
-from spur.lua.script import Script, ScriptError
+from spur.lua.plugin import LuaPlugin
+from spur.lua.script import LuaError, return_code, shown
 from spur.lua.tables import from_lua, is_table
 
-_SETUP = "slurm_switch_job_start"
-_TEARDOWN = "slurm_switch_job_complete"
-_BLOCKS = "slurm_switch_block_job_complete"
-_STEP_FUNCTIONS = [f"slurm_switch_step_{name}" for name in ("preinit", "init", "postfini")]
+_HOOKS = (
+    *("switch_job_start", "switch_job_complete"),
+    *("switch_block_job_complete", "switch_setup_special_steps"),
+    *("switch_step_preinit", "switch_step_init", "switch_step_postfini"),
+)
+_DRAFT_NAMES = ("preinit", "init", "postfini")
 
 
-class SwitchLua(Plugin):
+class SwitchLua(LuaPlugin):
+    script_name = "switch.lua"
+    log_prefix = "{plugin}: slurm_{hook}{job}: "
+
+    def load_script(self, source: bytes, path: str) -> Collection[str]:
+        self.script.load(source, path)
+        for name in _DRAFT_NAMES:
+            if self.script.defines(draft := f"slurm_switch_job_{name}"):
+                self.log.error("%s is never called: its name is slurm_switch_step_%s", draft, name)
+        return [hook for hook in _HOOKS if self.script.defines(f"slurm_{hook}")]
+
     @hookimpl
-    def check_config(self) -> Sequence[str]:
+    def switch_job_start(self, job: JobView) -> Any:
+        code, jobinfo = self._call("job_start", job_info(job, self.config.cluster_name))
+        if return_code(code) != 0:
+            raise ActionFailed(f"{self.whereabouts()}: it returned {shown(code)}")
         try:
-            self._compile("")
-        except ScriptError as error:
-            return [f"switch/lua: {error}"]
-        return []
-
-    @hookimpl
-    def switch_job_start(self, job: Job) -> Any:
-        script = self._load(f"{_SETUP} JobId={job.id}")
-        if not script.defines(_SETUP):
-            return None
-        code, jobinfo, *_ = script.call(_SETUP, job_info(job, self.config.cluster_name))
-        if _number(code) != 0:
-            raise ActionFailed(f"{_SETUP} returned {_shown(code)}")
-        if jobinfo is None:
-            return None
-        if not is_table(script.runtime, jobinfo):
-            raise UnusableResult(f"jobinfo is {_shown(jobinfo)}, not a table")
-        try:
-            return from_lua(script.runtime, jobinfo, "jobinfo")
+            if jobinfo is not None and not is_table(self.script.runtime, jobinfo):
+                raise ValueError(f"jobinfo is {shown(jobinfo)}, not a table")
+            return None if jobinfo is None else from_lua(self.script.runtime, jobinfo, "jobinfo")
         except ValueError as error:
-            raise UnusableResult(str(error)) from error
+            raise UnusableResult(f"{self.whereabouts()}: {error}") from error
 
     @hookimpl
-    def switch_job_complete(self, job: Job, jobinfo: Any) -> None:
-        script = self._load(f"{_TEARDOWN} JobId={job.id}")
-        if not script.defines(_TEARDOWN):
-            return
-        code, *_ = script.call(_TEARDOWN, job_info(job, self.config.cluster_name), jobinfo)
-        number = _number(code)
-        if number == errno.EAGAIN:
+    def switch_job_complete(self, job: JobView, jobinfo: Any) -> None:
+        code, _ = self._call("job_complete", job_info(job, self.config.cluster_name), jobinfo)
+        if return_code(code) == errno.EAGAIN:
             raise TryAgain
-        if number is not None and number < 0:
-            raise ActionFailed(f"{_TEARDOWN} returned {number}")
-        if number != 0:
-            self.log.error("switch/lua: %s JobId=%d: returned %s", _TEARDOWN, job.id, _shown(code))
+        self._judge(code)
 
     @hookimpl
     def switch_block_job_complete(self) -> bool:
-        script = self._load(_BLOCKS)
-        if defined := [name for name in _STEP_FUNCTIONS if script.defines(name)]:
-            names = ", ".join(defined)
-            raise ActionFailed(f"Spur does not call step functions, and jobs may need {names}")
+        return self._is_true("block_job_complete")
+
+    @hookimpl
+    def switch_setup_special_steps(self) -> bool:
+        return self._is_true("setup_special_steps")
+
+    @hookimpl
+    def switch_step_preinit(self, step: StepView, stepinfo: Any) -> None:
+        self._judge(self._call("step_preinit", _step(step), stepinfo)[0])
+
+    @hookimpl
+    def switch_step_init(self, step: StepView, stepinfo: Any) -> Mapping[bytes, object] | None:
+        code, env = self._call("step_init", _step(step), stepinfo)
+        self._judge(code)
+        if env is None:
+            return None
+        if not is_table(self.script.runtime, env):
+            self.log.error("env is %s, not a table", shown(env))
+            return None
+        variables = {}
+        for name, value in env.items():
+            if isinstance(name, bytes) and isinstance(value, bytes | int | float):
+                variables[name] = value
+            else:
+                self.log.error("env.%s is skipped: it is %s", shown(name), shown(value))
+        return variables
+
+    @hookimpl
+    def switch_step_postfini(self, step: StepView, stepinfo: Any) -> None:
+        self._judge(self._call("step_postfini", _step(step), stepinfo)[0])
+
+    def _call(self, name: str, *arguments: object) -> tuple[Any, Any]:
+        function = f"slurm_switch_{name}".encode()
+        return self.script.call(function, *map(self.script.to_lua, arguments))
+
+    def _is_true(self, name: str) -> bool:
         try:
-            answer = script.call(_BLOCKS)[0] if script.defines(_BLOCKS) else None
-        except ScriptError as error:
-            self.log.error("switch/lua: %s: %s", _BLOCKS, error)
+            answer, _ = self._call(name)
+        except LuaError as error:
+            self.log.error("%s", error)
             return False
         return answer is not None and answer is not False
 
-    def _compile(self, label: str) -> Script:
-        def log(level: int, message: str) -> None:
-            self.log.log(level, "switch/lua: %s: %s", label, message)
-
-        constants = {"EAGAIN": errno.EAGAIN, "CLUSTER_NAME": self.config.cluster_name}
-        return Script(Path(self.config.beside("switch.lua")), constants, log)
-
-    def _load(self, label: str) -> Script:
-        """Each call reads the file again, so that edits apply at once."""
-        script = self._compile(label)
-        script.run()
-        return script
+    def _judge(self, code: object) -> None:
+        """Only a negative number is a failure."""
+        if (return_code(code) or 0) < 0:
+            raise ActionFailed(f"{self.whereabouts()}: it returned {shown(code)}")
+        if return_code(code) != 0:
+            self.log.error("returned %s", shown(code))
 
 
-def _number(value: object) -> int | None:
-    """As Lua's C API reads a return code: numeric strings count, and fractions are cut."""
-    if isinstance(value, bool) or not isinstance(value, bytes | int | float):
-        return None
-    try:
-        return int(float(value))
-    except (ValueError, OverflowError):
-        return None
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, bytes):
-        return repr(value[:60].decode(errors="replace"))
-    return "nil" if value is None else str(value).lower()
+def _step(step: StepView) -> dict[str, object]:
+    partition = None if step.step_id is None else step.partition
+    return {"job_id": step.job_id, "sluid": step.sluid, "partition": partition}

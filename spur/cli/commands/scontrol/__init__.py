@@ -9,8 +9,10 @@ from spur.cli.commands.scontrol.keywords import complete
 from spur.cli.options import Option, Table, Values, unsupported
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.host import calls
-from spur.host.errors import Refusal
+from spur.host.errors import ErrorCode, Refusal
 from spur.version import SLURM_RELEASE
+
+_RECONFIGURE_PATIENCE_S = 300
 
 OPTIONS = Table(
     "scontrol",
@@ -63,7 +65,20 @@ async def _version(session: Session, values: Values, operands: list[str]) -> int
 
 
 async def _reconfigure(session: Session, values: Values, operands: list[str]) -> int:
-    raise Failure("reconfigure is not supported: restart the daemons, which running jobs survive")
+    if operands:
+        raise Failure("too many arguments for keyword:reconfigure")
+    try:
+        await session.call(calls.Ping(), calls.Done)  # The next call would wait for its return.
+        await session.call(calls.Reconfigure(), calls.Done, wait_s=_RECONFIGURE_PATIENCE_S)
+    except TimeoutError:
+        raise Failure(
+            "the controller has not said how the reconfigure ended: see its log"
+        ) from None
+    except Refusal as refusal:
+        if refusal.code == ErrorCode.UNSPECIFIED:
+            raise Failure("the configuration is refused, and the old one stays in force") from None
+        raise session.fail("slurm_reconfigure error: ", refusal) from None
+    return 0
 
 
 async def _help(session: Session, values: Values, operands: list[str]) -> int:
@@ -71,7 +86,7 @@ async def _help(session: Session, values: Values, operands: list[str]) -> int:
     return 0
 
 
-def _job_command(request: update.JobRequest, prefix: str = "") -> Callable[..., Awaitable[int]]:
+def _job_command(request: update.RequestFor, prefix: str = "") -> Callable[..., Awaitable[int]]:
     return partial(update.control_jobs, request, prefix)
 
 
@@ -82,7 +97,7 @@ _COMMANDS = {
         "<IDS>", "keep pending jobs from starting", _job_command(calls.HoldJobs, _SUSPEND_ERROR)
     ),
     "ping": _Command("", "say whether the controller answers", _ping),
-    "reconfigure": _Command("", "not supported: restart the daemons", _reconfigure),
+    "reconfigure": _Command("", "reload the hooks and their settings", _reconfigure),
     "release": _Command(
         "<IDS>", "let held jobs start", _job_command(calls.Release, _SUSPEND_ERROR)
     ),

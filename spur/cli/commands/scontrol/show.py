@@ -32,7 +32,7 @@ async def _jobs(session: Session, values: Values, name: str | None) -> None:
     try:
         listing = await session.call(ListJobs((ref.id,) if ref else None), Listing)
     except Refusal as refusal:
-        if "json" not in values or refusal.code is not ErrorCode.INVALID_JOB:
+        if "json" not in values or refusal.code != ErrorCode.INVALID_JOB:
             raise
         listing = await session.call(ListJobs(()), Listing)
     jobs = job_filter.named_by(listing.jobs, [ref]) if ref else listing.jobs

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from spur.cli.commands.scontrol.keywords import complete
-from spur.cli.job_options import as_tres, parse_node_range
+from spur.cli.job_options import as_tres, parse_mail_events, parse_node_range
 from spur.cli.options import Values
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_job_ref, parse_moment
@@ -15,10 +15,10 @@ from spur.conf.schema import choice, words
 from spur.conf.units import MAX_COUNT, parse_count, parse_flag, parse_mib, parse_minutes
 from spur.host import calls
 from spur.host.calls import JobControl, JobRef
-from spur.host.errors import Refusal
-from spur.host.specs import Resources
+from spur.host.errors import Refusal, error_text
+from spur.host.views import JobRequest
 
-JobRequest = Callable[[tuple[JobRef, ...]], JobControl]
+RequestFor = Callable[[tuple[JobRef, ...]], JobControl]
 Keys = Mapping[str, Callable[[str], dict[str, Any]]]
 """For each key, what its value sets."""
 
@@ -36,15 +36,19 @@ def _time_limit(text: str) -> dict[str, Any]:
 _positive = partial(parse_count, least=1)
 _JOB_KEYS: Keys = {
     "Account": _sets("account"),
+    "AdminComment": _sets("admin_comment"),
     "Comment": _sets("comment"),
     "CPUsPerTask": _sets("cpus_per_task", _positive),
     "EligibleTime": _sets("begin_at", parse_moment),
     "ExcNodeList": _sets("excluded_nodes"),
+    "Extra": _sets("extra"),
     "Features": _sets("constraint"),
     "Gres": _sets("tres_per_node", lambda text: as_tres(list(words(text)))),
     "JobName": _sets("name"),
-    "MinMemoryCPU": lambda t: {"memory_per_cpu_mib": parse_mib(t), "memory_per_node_mib": None},
-    "MinMemoryNode": lambda t: {"memory_per_node_mib": parse_mib(t), "memory_per_cpu_mib": None},
+    "MailType": _sets("mail_events", parse_mail_events),
+    "MailUser": _sets("mail_user"),
+    "MinMemoryCPU": _sets("memory_per_cpu_mib", parse_mib),
+    "MinMemoryNode": _sets("memory_per_node_mib", parse_mib),
     "Name": _sets("name"),
     "Nice": _sets("nice", partial(parse_count, least=-MAX_COUNT)),
     "NumNodes": lambda text: dict(
@@ -87,7 +91,7 @@ async def run(session: Session, values: Values, operands: list[str]) -> int:
 
 
 async def control_jobs(
-    request: JobRequest, summary: str, session: Session, values: Values, operands: list[str]
+    request: RequestFor, summary: str, session: Session, values: Values, operands: list[str]
 ) -> int:
     try:
         texts = hostlist.expand(",".join(word.lower().removeprefix("jobid=") for word in operands))
@@ -104,9 +108,9 @@ async def control_jobs(
     for text, refused in refusals:
         if refused.detail:
             session.error(refused.detail)
-        session.complain(f"{refused.code.text} for job {text}")
+        session.complain(f"{error_text(refused.code)} for job {text}")
     if refusals and summary:
-        session.complain(summary + refusals[-1][1].code.text)
+        session.complain(summary + error_text(refusals[-1][1].code))
     return 1 if refusals else 0
 
 
@@ -141,11 +145,9 @@ def _fields(pairs: Mapping[str, str], keys: Keys) -> dict[str, Any]:
 
 
 def _job_update(fields: dict[str, Any], jobs: tuple[JobRef, ...]) -> calls.UpdateJobs:
-    asked = {name: value for name, value in fields.items() if name in Resources.__struct_fields__}
-    others = {name: value for name, value in fields.items() if name not in asked}
-    return calls.UpdateJobs(
-        jobs, **others, resources=Resources(**asked), resource_fields=tuple(asked)
-    )
+    changes = dict(fields)
+    by_min = changes.pop("time_limit_change_min", None)
+    return calls.UpdateJobs(jobs, JobRequest(**changes), by_min)
 
 
 def _node_update(names: str, fields: dict[str, Any]) -> calls.UpdateNodes:

@@ -1,33 +1,33 @@
-import logging
+"""The Lua runtime, called in this process."""
+
 import socketserver
 import threading
-from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import pytest
-import trio
 
-from spur.api import ActionFailed, TryAgain, UnusableResult
-from spur.host.actions import Ending
-from spur.host.shell.hook_process import HookSetup, Invocation
-from spur.host.shell.hook_runner import HookRunner
+from spur.api import ActionFailed, ScriptError, TryAgain, UnusableResult
+from spur.host.core.describe import job_view
 from spur.plugins.switch_lua import SwitchLua
 
 
 @pytest.fixture
 def job(cluster):
-    return cluster.job(cluster.submit(network="fast", min_nodes=2, tres_per_node="gres/gpu:2"))
+    asked = {"network": "fast", "min_nodes": 2, "tres_per_node": "gres/gpu:2"}
+    return job_view(cluster.job(cluster.submit(**asked)))
 
 
 @pytest.fixture
-def plugin(cluster, tmp_path):
-    def with_script(start="", complete="", more=""):
-        (tmp_path / "switch.lua").write_text(
+def plugin(cluster):
+    def with_script(start="", complete="", more="", save=str.encode):
+        switch = SwitchLua(cluster.config)
+        source = (
             f"function slurm_switch_job_start(job) {start} end\n"
             f"function slurm_switch_job_complete(job, jobinfo) {complete} end\n{more}"
         )
-        return SwitchLua(cluster.config)
+        switch.load_script(save(source), cluster.config.beside("switch.lua"))
+        return switch
 
     return with_script
 
@@ -63,8 +63,12 @@ def test_a_setup_declines_or_manages(plugin, job, body, jobinfo):
         ("return slurm.EAGAIN", ActionFailed, "returned 11"),
         ("return true, {}", ActionFailed, "returned true"),
         ("", ActionFailed, "returned nil"),
-        ("return job.nope.x", ActionFailed, r"switch\.lua:1: attempt to index a nil value"),
-        ("return python.eval('1')", ActionFailed, "global 'python'"),
+        ("return job.nope.x", ScriptError, r"switch\.lua:1: attempt to index a nil value"),
+        ("return python.eval('1')", ScriptError, "global 'python'"),
+        ("error('bare', 0)", ScriptError, r"switch\.lua:1: bare"),
+        ("slurm.log_info('%d', job.nope)", ScriptError, r"switch\.lua:1: bad argument"),
+        ("coroutine.yield()", ScriptError, r"switch\.lua:1: attempt to yield"),
+        ("local function f() return 1 + f() end f()", ScriptError, "stack overflow"),
         ("return 0, 'text'", UnusableResult, "not a table"),
         ("return 0, { a = { b = print } }", UnusableResult, r"jobinfo\.a\.b is not a string"),
         ("local t = {}; t.me = t; return 0, t", UnusableResult, "contains itself"),
@@ -79,7 +83,7 @@ def test_a_setup_fails(plugin, job, body, error, message):
 
 def test_an_odd_teardown_result_is_logged_and_only_a_negative_one_fails(plugin, job, caplog):
     plugin(complete="return 5").switch_job_complete(job, None)
-    assert caplog.messages == ["switch/lua: slurm_switch_job_complete JobId=1: returned 5"]
+    assert caplog.messages == ["returned 5"]
     with pytest.raises(ActionFailed):
         plugin(complete="return -1").switch_job_complete(job, None)
 
@@ -90,43 +94,32 @@ def test_blocking_goes_by_luas_truth(plugin, body, blocks):
     assert switch.switch_block_job_complete() is blocks
 
 
-def test_step_functions_are_refused_by_name_and_not_ignored(plugin):
-    with pytest.raises(ActionFailed, match="slurm_switch_step_init"):
-        plugin(more="function slurm_switch_step_init() end").switch_block_job_complete()
+def test_a_draft_name_is_pointed_out(plugin, caplog):
+    plugin(more="function slurm_switch_job_init() end")
+    assert "its name is slurm_switch_step_init" in caplog.text
 
 
 def test_shell_commands_behave_as_in_standard_lua(plugin, job):
     body = """
         local pipe = io.popen("echo hello; exit 2")
         local line = pipe:read("l")
-        local _, _, code = pipe:close()
+        assert(io.type(pipe) == "file")
+        local _, _, code = io.close(pipe)
         return 0, { line, code, select(3, os.execute("exit 3")), os.execute("true") }
     """
     assert plugin(body).switch_job_start(job) == [b"hello", 2, 3, True, b"exit", 0]
 
 
-def test_a_script_saved_on_windows_loads(plugin, job, tmp_path):
-    switch, path = plugin("return 0, { 1 }"), tmp_path / "switch.lua"
-    path.write_bytes(b"\xef\xbb\xbf#!/usr/bin/lua\r\n" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert switch.switch_job_start(job) == [1]
+def test_a_script_saved_on_windows_loads(plugin, job):
+    def save(text):
+        return f"#!/usr/bin/lua\n{text}".replace("\n", "\r\n").encode("utf-8-sig")
+
+    assert plugin("return 0, { 1 }", save=save).switch_job_start(job) == [1]
 
 
-@pytest.mark.trio
-async def test_calls_overlap_in_processes_of_their_own(plugin, job, tmp_path):
-    """Each call waits until all have begun, so none would end if they ran in turn."""
-    (begun := tmp_path / "begun").mkdir()
-    wait = f"touch {begun}/$PPID; until [ $(ls {begun} | wc -l) = 8 ]; do sleep 0.01; done"
-    config = plugin(f"os.execute([[{wait}]]); return 0, {{}}").config
-    results, runner = [], HookRunner(HookSetup(config, ("switch/lua",), logging.INFO))
-
-    async def call():
-        results.append(await runner.run(Invocation("switch/lua", "switch_job_start", job), 30))
-
-    with closing(runner):
-        async with trio.open_nursery() as calls:
-            for _ in range(8):
-                calls.start_soon(call)
-    assert [result.ending for result in results] == [Ending.SUCCEEDED] * 8
+def test_each_load_draws_random_numbers_of_its_own(plugin, job):
+    body = "return 0, { math.random(0) }"
+    assert plugin(body).switch_job_start(job) != plugin(body).switch_job_start(job)
 
 
 def test_unset_numbers_hold_slurms_sentinels(plugin, job):
@@ -145,12 +138,12 @@ def test_json_and_yaml(plugin, job):
 
 
 def test_a_memory_hog_fails_its_call(plugin, job):
-    with pytest.raises(ActionFailed, match=r"switch\.lua: it needs over 256 MiB"):
+    with pytest.raises(MemoryError, match=r"switch\.lua:1: it needs over 256 MiB"):
         plugin("local s = 'x'; while true do s = s .. s end").switch_job_start(job)
 
 
 def test_the_helpers_lead_nowhere_into_python(plugin, job):
-    with pytest.raises(ActionFailed, match="not open to scripts"):
+    with pytest.raises(ScriptError, match="not open to scripts"):
         plugin("return select(2, debug.getupvalue(slurm.error, 1)).__self__").switch_job_start(job)
 
 

@@ -1,0 +1,25 @@
+"""Carries a request of `spur hook` to the controller. Its argument and its output are JSON."""
+
+import msgspec
+
+from spur.cli.session import Failure, Session
+from spur.host import calls
+from spur.host.errors import Refusal
+
+Request = calls.ListHooks | calls.RecallHooks | calls.UnstickHooks
+
+
+async def main(session: Session) -> int:
+    try:
+        request = msgspec.json.decode("".join(session.arguments), type=Request)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Failure(f"the request cannot be read: {error}") from None
+    is_recall = isinstance(request, calls.RecallHooks)
+    try:
+        answer = await session.call(
+            request, calls.RecordedCalls if is_recall else calls.OutstandingCalls
+        )
+    except Refusal as refusal:
+        raise Failure(refusal.detail or str(refusal)) from None
+    session.print(msgspec.json.encode(answer).decode())
+    return 0

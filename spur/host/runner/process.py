@@ -1,0 +1,129 @@
+"""The daemon's end of one hook process."""
+
+import contextlib
+import logging
+import select
+import signal
+import socket
+import time
+from collections import deque
+from collections.abc import Iterable
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from spur import frames
+from spur.host.hook_calls import Ending, HookCall, HookResult
+from spur.host.runner.notes import Exited, Finished, LastWords, Loaded, LogLine, Note, framed
+
+KEPT_LINES = 200
+
+_KILL_PATIENCE_S = 5
+_log = logging.getLogger(__name__)
+_decode_note = msgspec.msgpack.Decoder(Note).decode
+
+
+class HookProcess:
+    """Closing it kills the process and its group, and so does the daemon's death."""
+
+    def __init__(self, leash: socket.socket, loaded: Loaded) -> None:
+        self.loaded, self.is_alive = loaded, True
+        self._leash = trio.socket.from_stdlib_socket(leash)
+        self._reader = frames.FrameReader(1 << 25)
+        self._notes: deque[bytes] = deque()
+        self._lines: deque[str] = deque(maxlen=KEPT_LINES)
+        self._since = time.time()
+
+    def close(self) -> None:
+        self.is_alive = False
+        self._leash.close()
+
+    def is_waiting(self) -> bool:
+        """False if it has died since its last call."""
+        poll = select.poll()
+        if self.is_alive:
+            poll.register(self._leash.fileno(), select.POLLRDHUP)
+        return self.is_alive and not poll.poll(0)
+
+    async def send(self, calls: Iterable[HookCall]) -> None:
+        """The process reads nothing during a call, so send only one, or what the socket holds."""
+        self._since, unsent = time.time(), memoryview(b"".join(map(framed, calls)))
+        with trio.move_on_after(_KILL_PATIENCE_S), contextlib.suppress(OSError):
+            while unsent:  # If this fails, reading will tell.
+                unsent = unsent[await self._leash.send(unsent) :]
+
+    async def result(self, call: HookCall, patience_s: float = 0.5) -> HookResult:
+        """Of the next call that was sent. The process keeps the deadline, and this backs it up."""
+        deadline = trio.current_time() + (call.timeout_s + patience_s if call.timeout_s else 1e9)
+        place = self.loaded.path
+        while True:
+            match self._take_note() if self._notes else await self._next_note(deadline):
+                case LogLine(level, text):
+                    self._log(call, level, text)
+                case LastWords(where):
+                    place = where or place
+                case Finished(result):
+                    if result.ending is Ending.LOST:
+                        await self.kill()
+                    return self._completed(result)
+                case Exited(code):
+                    self.close()
+                    return self._completed(_death(call, place, code))
+                case None:
+                    is_late = trio.current_time() >= deadline
+                    await self.kill()
+                    return self._completed(
+                        _death(call, place, -signal.SIGALRM if is_late else None)
+                    )
+
+    async def stop(self) -> HookResult:
+        """For a call that is no longer wanted."""
+        await self.kill()
+        return self._completed(HookResult(Ending.STOPPED))
+
+    async def kill(self) -> None:
+        """Returns once its group has been killed."""
+        with trio.move_on_after(_KILL_PATIENCE_S), contextlib.suppress(OSError):
+            self._leash.shutdown(socket.SHUT_WR)
+            while await self._leash.recv(1 << 16):
+                pass
+        self.close()
+
+    async def _next_note(self, deadline: float) -> Note | None:
+        with trio.move_on_at(deadline), contextlib.suppress(OSError, ValueError):
+            while not self._notes and (data := await self._leash.recv(1 << 16)):
+                self._notes += [body for _, body in self._reader.feed(data)]
+        return self._take_note() if self._notes else None
+
+    def _take_note(self) -> Note | None:
+        try:
+            note: Note = _decode_note(self._notes.popleft())
+        except ValueError:  # It died in the middle of one.
+            return None
+        return note
+
+    def _log(self, call: HookCall, level: int, text: str) -> None:
+        self._lines.append(f"error: {text}" if level >= logging.ERROR else text)
+        if _log.isEnabledFor(level):
+            job = f" JobId={call.job_id}" if call.job_id else ""
+            prefix = self.loaded.log_prefix.format(plugin=call.plugin, hook=call.hook, job=job)
+            _log.log(level, "%s%s", prefix, text)
+
+    def _completed(self, result: HookResult) -> HookResult:
+        started_at, self._since, lines = self._since, time.time(), tuple(self._lines)
+        self._lines.clear()
+        duration_s = result.duration_s or self._since - started_at
+        return replace(result, started_at=started_at, duration_s=duration_s, lines=lines)
+
+
+def _death(call: HookCall, place: str, code: int | None) -> HookResult:
+    if code is None:
+        ending, fate = Ending.LOST, "its process vanished"
+    elif code == -signal.SIGALRM:
+        ending, fate = Ending.TIMED_OUT, f"it did not finish within {call.timeout_s:g} s"
+    elif code < 0:
+        ending, fate = Ending.LOST, f"it was killed by signal {-code} ({signal.strsignal(-code)})"
+    else:
+        ending, fate = Ending.EXITED, f"it exited with code {code}"
+    return HookResult(ending, message=f"{place}: {fate}" if place else fate, code=code or 0)

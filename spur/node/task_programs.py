@@ -1,0 +1,142 @@
+"""TaskProlog, TaskEpilog and srun's own `--task-prolog` and `--task-epilog`, run as the user.
+
+A task with a prolog is forked first and runs it itself, so that the prolog knows the task's pid.
+"""
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from spur.host.node_messages import Launch, SrunProgram
+from spur.node.tasks import CannotStart, Launcher
+from spur.process.programs import ProgramFailed, run_program
+
+_USER_EPILOG_TIMEOUT_S = 5
+_COMPLAINT_BYTES = 600
+
+
+class _Program(NamedTuple):
+    key: str
+    path: str
+    timeout_s: float = 0
+
+
+class TaskPrograms:
+    def __init__(
+        self, launcher: Launcher, launch: Launch, own: SrunProgram | None, config_path: str
+    ) -> None:
+        def of_site(key: str, path: str, timeout_s: float = 0) -> _Program:
+            return _Program(
+                key, path and os.path.join(os.path.dirname(config_path), path), timeout_s
+            )
+
+        hooks = launch.hooks
+        prologs = (
+            of_site("TaskProlog", hooks.task_prolog),
+            _Program("--task-prolog", own.task_prolog if own else ""),
+        )
+        epilogs = (
+            _Program("--task-epilog", own.task_epilog if own else "", _USER_EPILOG_TIMEOUT_S),
+            of_site("TaskEpilog", hooks.task_epilog, hooks.epilog_limit_s),
+        )
+        self.prologs = [each for each in prologs if each.path]
+        self.epilogs = [each for each in epilogs if each.path]
+        self._launcher = launcher
+        self._complaints: dict[int, int] = {}
+        """The pipe through which each child says what has failed, by pid."""
+
+    def start_task(
+        self,
+        argv: Sequence[bytes],
+        rank: int,
+        stdio: Sequence[int],
+        explain: Callable[[OSError], bytes],
+    ) -> int:
+        """The task's pid. Raises OSError."""
+        return self._fork(partial(self._run_task, argv, rank, explain), stdio)
+
+    def start_epilogs(self, rank: int, task_pid: int) -> int:
+        with open(os.devnull, "r+b") as null:
+            return self._fork(partial(self._run_epilogs, rank, task_pid), [null.fileno()] * 3)
+
+    def complaint_of(self, pid: int) -> str:
+        """For a child that has exited."""
+        if (pipe := self._complaints.pop(pid, None)) is None:
+            return ""
+        with open(pipe, "rb", 0) as file:
+            return (file.read(_COMPLAINT_BYTES) or b"").decode(errors="replace")
+
+    def _run_task(
+        self, argv: Sequence[bytes], rank: int, explain: Callable[[OSError], bytes]
+    ) -> int:
+        environment = self._launcher.environment(rank) | {b"SLURM_TASK_PID": b"%d" % os.getpid()}
+        for prolog in self.prologs:
+            context = {b"SLURM_SCRIPT_CONTEXT": b"prolog_task"}
+            _run(prolog, environment | context, partial(_obey, environment), errors=2)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        try:
+            os.execvpe(argv[0], list(argv), environment)
+        except OSError as error:
+            os.write(2, explain(error))
+            return error.errno or 1
+
+    def _run_epilogs(self, rank: int, task_pid: int) -> int:
+        own = {b"SLURM_TASK_PID": b"%d" % task_pid, b"SLURM_SCRIPT_CONTEXT": b"epilog_task"}
+        failures = []
+        for epilog in self.epilogs:
+            try:
+                _run(epilog, self._launcher.environment(rank) | own, lambda _: None)
+            except CannotStart as failure:
+                failures.append(str(failure))
+        if failures:
+            raise CannotStart("; ".join(failures))
+        return 0
+
+    def _fork(self, work: Callable[[], int], stdio: Sequence[int]) -> int:
+        readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        if pid := os.fork():
+            os.close(writable)
+            self._complaints[pid] = readable
+            return pid
+        exit_code = 1
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for target, descriptor in enumerate(stdio):
+                os.dup2(descriptor, target)
+            os.closerange(3, writable)
+            os.closerange(writable + 1, os.sysconf("SC_OPEN_MAX"))
+            self._launcher.become_owner()
+            exit_code = work()
+        except Exception as error:
+            os.write(writable, str(error).encode(errors="replace")[:_COMPLAINT_BYTES])
+        finally:
+            os._exit(exit_code)
+
+
+def _run(
+    program: _Program,
+    environment: dict[bytes, bytes],
+    hear: Callable[[bytes], None],
+    errors: int = subprocess.STDOUT,
+) -> None:
+    try:
+        run_program([program.path], environment, hear, errors=errors, timeout_s=program.timeout_s)
+    except ProgramFailed as failure:
+        raise CannotStart(f"{program.key} failed status={failure.code}: {failure}") from failure
+
+
+def _obey(environment: dict[bytes, bytes], line: bytes) -> None:
+    verb, _, rest = line.lstrip().removesuffix(b"\r").partition(b" ")
+    name, has_value, value = rest.lstrip().partition(b"=")
+    if verb == b"export" and has_value and name.strip():
+        environment[name.strip()] = value
+    elif verb == b"unset":
+        environment.pop(rest.strip(), None)
+    elif verb == b"print":
+        os.write(1, rest.lstrip() + b"\n")

@@ -1,0 +1,69 @@
+"""A site's Python file, whose plain functions are a plugin's hooks."""
+
+import difflib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Collection
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, ClassVar
+
+from spur.api import Plugin, ScriptError
+
+
+class PythonScript(Plugin):
+    hooks: ClassVar[tuple[str, ...]]
+    _place = ""
+
+    def check_script(self, source: bytes, path: str) -> None:
+        _compiled(source, path)
+
+    def load_script(self, source: bytes, path: str) -> Collection[str]:
+        folder, file = os.path.split(path)
+        module = sys.modules[file.removesuffix(".py")] = ModuleType(file.removesuffix(".py"))
+        module.__file__ = self._place = path
+        sys.path.append(folder)
+        sys.dont_write_bytecode = True
+        exec(_compiled(source, path), vars(module))
+        self._functions: dict[str, tuple[Callable[..., Any], list[str], str]] = {}
+        for name, value in vars(module).items():
+            if name in self.hooks:
+                self._functions[name] = value, self._parameters(name, value), _place(value, path)
+            elif isinstance(value, FunctionType) and value.__module__ == module.__name__:
+                self._refuse_near_miss(name, _place(value, path))
+        return self._functions
+
+    def whereabouts(self) -> str:
+        return self._place
+
+    def call(self, hook: str, **arguments: object) -> Any:
+        function, wanted, self._place = self._functions[hook]
+        return function(**{name: arguments[name] for name in wanted})
+
+    def _parameters(self, hook: str, function: Any) -> list[str]:
+        place, offered = _place(function, self._place), inspect.signature(getattr(self, hook))
+        if not callable(function):
+            raise ScriptError(f"{place}: {hook} is not a function")
+        wanted = list(inspect.signature(function).parameters)
+        if unknown := [name for name in wanted if name not in offered.parameters]:
+            known = ", ".join(offered.parameters) or "none"
+            raise ScriptError(f"{place}: {hook} has no argument {unknown[0]}; it may take: {known}")
+        return wanted
+
+    def _refuse_near_miss(self, name: str, place: str) -> None:
+        for hook in difflib.get_close_matches(name.removeprefix("slurm_"), self.hooks, 1, 0.88):
+            raise ScriptError(f"{place}: {name} would never be called; did you mean {hook}?")
+
+
+def _compiled(source: bytes, path: str) -> CodeType:
+    try:
+        return compile(source, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        line, problem = getattr(error, "lineno", 0) or 1, getattr(error, "msg", error)
+        raise ScriptError(f"{path}:{line}: {problem}") from error
+
+
+def _place(function: object, path: str) -> str:
+    if isinstance(function, FunctionType):
+        return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
+    return path
