@@ -25,7 +25,7 @@ benchmark:
 	$(PYTHON) -m venv --clear .tools/benchmark
 	.tools/benchmark/bin/pip install --quiet --constraint requirements-dev.lock . psutil
 	.tools/benchmark/bin/pip uninstall --quiet --yes setuptools
-	cp -r benchmarks .tools/benchmark/ && cd .tools/benchmark && bin/python -m benchmarks $(ARGS)
+	cp -r benchmarks examples .tools/benchmark/ && cd .tools/benchmark && bin/python -m benchmarks $(ARGS)
 
 $(READY): pyproject.toml setup.py requirements-dev.lock $(wildcard csrc/*.[ch] bin/*)
 	$(PYTHON) -m venv .venv

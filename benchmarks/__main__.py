@@ -5,13 +5,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import commands, core, selector
+from benchmarks import commands, core, hooks, selector
 
 
-def own_cluster() -> Iterator[tuple[str, str]]:
+def own_cluster(
+    *suites: Callable[[commands.Site], Iterator[tuple[str, str]]],
+) -> Iterator[tuple[str, str]]:
     programs = Path(sys.executable).parent
     with tempfile.TemporaryDirectory(prefix="spur-benchmark-") as folder:
         environment = {"PATH": f"{programs}:{os.defpath}", "HOME": folder}
@@ -19,8 +21,8 @@ def own_cluster() -> Iterator[tuple[str, str]]:
         yield "spur up", f"{site.seconds('spur', 'up', '--dir', folder):.2f} s"
         try:
             environment["SLURM_CONF"] = f"{folder}/slurm.conf"
-            yield from commands.idle_cpu(site)
-            yield from commands.latency(site)
+            for suite in suites:
+                yield from suite(site)
         finally:
             subprocess.run([programs / "spur", "down"], env=environment, capture_output=True)
 
@@ -31,17 +33,22 @@ def running_cluster(programs: Path) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time Spur's commands, selector and core.")
+    parser = argparse.ArgumentParser(description="Time Spur's commands, hooks, selector and core.")
     parser.add_argument(
         "--commands",
         type=Path,
         metavar="DIR",
         help="time only the commands in DIR, on an idle one-host cluster that is already running",
     )
-    programs = parser.parse_args().commands
-    suites = (
-        [running_cluster(programs)] if programs else [own_cluster(), selector.run(), core.run()]
-    )
+    parser.add_argument("--hooks", action="store_true", help="time only the hooks")
+    options = parser.parse_args()
+    if options.commands:
+        suites = [running_cluster(options.commands)]
+    elif options.hooks:
+        suites = [own_cluster(hooks.run)]
+    else:
+        live = own_cluster(commands.idle_cpu, commands.latency, hooks.run)
+        suites = [live, selector.run(), core.run()]
     for suite in suites:
         for name, figure in suite:
             print(f"{name:62} {figure}", flush=True)

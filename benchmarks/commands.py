@@ -54,7 +54,7 @@ def latency(site: Site) -> Iterator[tuple[str, str]]:
     for name, each in times.items():
         yield name, f"{1e3 * median(each):.1f} ms ({1e3 * (median(each) - bare):+.1f})"
 
-    launches = [_time_to_first_instruction(site, n / LAUNCHES) for n in range(LAUNCHES)]
+    launches = [time_to_first_instruction(site, n / LAUNCHES) for n in range(LAUNCHES)]
     yield "sbatch to the script's first instruction", f"{1e3 * median(launches):.1f} ms"
     runs = []
     for _ in range(LAUNCHES):
@@ -63,13 +63,13 @@ def latency(site: Site) -> Iterator[tuple[str, str]]:
     yield "srun true", f"{1e3 * median(runs):.1f} ms"
 
 
-def _time_to_first_instruction(site: Site, pause_s: float) -> float:
+def time_to_first_instruction(site: Site, pause_s: float, *options: str) -> float:
     """The script's first act is to write to a FIFO that this process is reading."""
     site.wait_until_idle()
     time.sleep(pause_s)  # A scheduler that wakes every second must not be met at its worst.
     (fifo := site.folder / "started").unlink(missing_ok=True)
     os.mkfifo(fifo)
-    command = [str(site.programs / "sbatch"), "-Q", "-J", "timed", "-o", os.devnull]
+    command = [str(site.programs / "sbatch"), "-Q", "-J", "timed", "-o", os.devnull, *options]
     start = time.perf_counter()
     with subprocess.Popen([*command, "--wrap", f"echo > {fifo}"], env=site.environment):
         fifo.read_bytes()

@@ -1,5 +1,7 @@
 """Sizes past which a request is refused. The front checks them too, before it sends much."""
 
+from operator import attrgetter
+
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.specs import JobSpec
 
@@ -12,9 +14,11 @@ MAX_JOBS_PER_REQUEST = 256
 """Commands send more in several requests, so that none holds the controller for long."""
 
 _TEXTS = (
-    *("name", "work_dir", "partition", "network", "account", "qos", "wckey"),
-    *("comment", "admin_comment", "extra", "mail_user"),
+    *("name", "work_dir", "partition", "network", "account", "qos", "wckey", "command"),
+    *("comment", "admin_comment", "extra", "mail_user", "script.stdin", "script.stdout"),
+    *("script.stderr", "resources.constraint", "resources.tres_per_node", "resources.tres_per_job"),
 )
+_texts_of = attrgetter(*_TEXTS)
 
 
 def check_size(what: str, size: int, most: int) -> None:
@@ -24,12 +28,9 @@ def check_size(what: str, size: int, most: int) -> None:
 
 def check_spec_sizes(spec: JobSpec) -> None:
     resources, script = spec.resources, spec.script
-    for field in _TEXTS:
-        check_size(f"the {field}", len(getattr(spec, field)), MAX_TEXT_LENGTH)
-    for name in (script.stdin, script.stdout, script.stderr, spec.command):
-        check_size("a file name", len(name), MAX_TEXT_LENGTH)
-    for text in (resources.constraint, resources.tres_per_node, resources.tres_per_job):
-        check_size("a feature or GRES list", len(text), MAX_TEXT_LENGTH)
+    if max(map(len, texts := _texts_of(spec))) > MAX_TEXT_LENGTH:
+        for field, text in zip(_TEXTS, texts, strict=True):
+            check_size(f"the {field.rpartition('.')[2]}", len(text), MAX_TEXT_LENGTH)
     for hosts in (resources.required_nodes, resources.excluded_nodes):
         check_size("a host list", len(hosts), MAX_HOST_LIST_LENGTH)
     check_size("the argument list", sum(map(len, script.arguments)), MAX_ARGUMENT_BYTES)

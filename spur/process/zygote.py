@@ -66,13 +66,6 @@ class ZygoteHandle:
         """Raises BlockingIOError while the zygote is behind."""
         socket.send_fds(self.start(), [b"f"], [task, leash])
 
-    def try_fork(self, task: int, leash: int) -> bool:
-        try:
-            self.fork(task, leash)
-        except BlockingIOError:
-            return False
-        return True
-
     def close(self, patience_s: float = 0) -> None:
         """The zygote exits once its children have."""
         if self._control and self._process:
@@ -87,6 +80,8 @@ class Zygote(abc.ABC):
 
     kills_when_let_go = False
     """Whether a child's process group is killed when the daemon closes its end of the leash."""
+    gives_sessions = True
+    """If not, children get only a process group, and with Linux's autogroups one share of CPU."""
 
     def __init__(self) -> None:
         self.leashes: dict[int, int] = {}
@@ -101,7 +96,7 @@ class Zygote(abc.ABC):
 
     @abc.abstractmethod
     def run_child(self, task: int, leash: int) -> None:
-        """Runs in the child, which leads a new session and holds only these two descriptors."""
+        """Runs in the child, which leads a process group and holds only these two descriptors."""
 
     @abc.abstractmethod
     def clear_up(self, pid: int, exit_code: int) -> None:
@@ -152,7 +147,7 @@ class Zygote(abc.ABC):
     def _become_child(self, task: int, leash: int) -> None:
         exit_code = 1
         try:
-            os.setsid()
+            os.setsid() if self.gives_sessions else os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             low, high = sorted((task, leash))

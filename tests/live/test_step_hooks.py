@@ -1,5 +1,6 @@
 """The step functions of a switch plugin, on real nodes and in each language."""
 
+import psutil
 import pytest
 
 from tests.live.site import is_alive, wait_until
@@ -94,7 +95,9 @@ def test_which_steps_get_which_functions(switched):
     assert [calls(site, job) for job in (2, 3, 4)] == [[], [], []]
     site.sh("touch special; sbatch -W --network=x -o out --wrap 'echo $A'")
     assert (calls(site, 5), site.read("out")) == (["init 1 batch"], "x\n")
-    wait_until(lambda: len(site.processes("runner.zygote")) == 2)
+    node = psutil.Process(site.daemons["n1"].pid)
+    (zygote,) = (each for each in node.children() if "spur.host.runner.zygote" in each.cmdline())
+    wait_until(lambda: not zygote.children())
 
 
 def test_outcomes(switched):

@@ -12,7 +12,8 @@ from spur.host.runner.runner import HookRunner, Session
 
 MAX_CALLS_AT_ONCE = 512
 
-_BATCH_BYTES = 96 << 10
+_SPARE_DELAY_S = 0.02  # By then the job that waited for the call has had the CPUs.
+_BATCH_CALLS, _BATCH_BYTES = 128, 1 << 20
 _SERIAL_HOOKS = ("node_prolog", "node_epilog")
 
 
@@ -63,14 +64,17 @@ class Dispatcher:
                     result = await session.call(call)
                 if stop.cancelled_caught:
                     result = await session.stop()
-        is_over.set()
-        if stop.cancel_called:
-            self._dying[call.run].remove(is_over)
-            if not self._dying[call.run]:
-                del self._dying[call.run]
-        else:
-            del self._running[call.key]
-        self._deliver(call, result)
+            is_over.set()
+            if stop.cancel_called:
+                self._dying[call.run].remove(is_over)
+                if not self._dying[call.run]:
+                    del self._dying[call.run]
+            else:
+                del self._running[call.key]
+            self._deliver(call, result)
+        if result.started_at:
+            await trio.sleep(_SPARE_DELAY_S)
+            self._runner.keep_spare(call.plugin)
 
 
 class _Gate:
@@ -93,7 +97,7 @@ class _Gate:
                 self._has_work = trio.Event()
 
     def _next_batch(self) -> list[HookCall]:
-        first, *others = itertools.islice(self.waiting.values(), 128)
+        first, *others = itertools.islice(self.waiting.values(), _BATCH_CALLS)
         batch, size = [first], len(first.arguments)
         for call in others:
             if (size := size + len(call.arguments)) > _BATCH_BYTES or call.hook != first.hook:

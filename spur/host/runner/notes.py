@@ -59,7 +59,7 @@ Note = Finished | LogLine | LastWords | Exited
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def framed(message: Value) -> bytes:
+def framed(message: object) -> bytes:
     return frames.frame(0, _encode(message))
 
 

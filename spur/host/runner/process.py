@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 import trio
@@ -19,6 +19,7 @@ from spur.host.runner.notes import Exited, Finished, LastWords, Loaded, LogLine,
 
 KEPT_LINES = 200
 
+_QUICK_CALL_S, _LONGEST_LINGER_S = 50e-6, 0.005
 _KILL_PATIENCE_S = 5
 _log = logging.getLogger(__name__)
 _decode_note = msgspec.msgpack.Decoder(Note).decode
@@ -33,7 +34,7 @@ class HookProcess:
         self._reader = frames.FrameReader(1 << 25)
         self._notes: deque[bytes] = deque()
         self._lines: deque[str] = deque(maxlen=KEPT_LINES)
-        self._since = time.time()
+        self._since, self._calls_left = time.time(), 0
 
     def close(self) -> None:
         self.is_alive = False
@@ -46,9 +47,10 @@ class HookProcess:
             poll.register(self._leash.fileno(), select.POLLRDHUP)
         return self.is_alive and not poll.poll(0)
 
-    async def send(self, calls: Iterable[HookCall]) -> None:
-        """The process reads nothing during a call, so send only one, or what the socket holds."""
-        self._since, unsent = time.time(), memoryview(b"".join(map(framed, calls)))
+    async def send(self, calls: Sequence[HookCall]) -> None:
+        """In one frame, which the process reads whole before it writes anything."""
+        self._calls_left = len(calls)
+        self._since, unsent = time.time(), memoryview(framed(calls))
         with trio.move_on_after(_KILL_PATIENCE_S), contextlib.suppress(OSError):
             while unsent:  # If this fails, reading will tell.
                 unsent = unsent[await self._leash.send(unsent) :]
@@ -92,6 +94,8 @@ class HookProcess:
 
     async def _next_note(self, deadline: float) -> Note | None:
         with trio.move_on_at(deadline), contextlib.suppress(OSError, ValueError):
+            if self._calls_left > 1:  # Waking for each result would cost more than its call.
+                await trio.sleep(min(self._calls_left * _QUICK_CALL_S, _LONGEST_LINGER_S))
             while not self._notes and (data := await self._leash.recv(1 << 16)):
                 self._notes += [body for _, body in self._reader.feed(data)]
         return self._take_note() if self._notes else None
@@ -113,6 +117,7 @@ class HookProcess:
     def _completed(self, result: HookResult) -> HookResult:
         started_at, self._since, lines = self._since, time.time(), tuple(self._lines)
         self._lines.clear()
+        self._calls_left -= 1
         duration_s = result.duration_s or self._since - started_at
         return replace(result, started_at=started_at, duration_s=duration_s, lines=lines)
 

@@ -34,16 +34,19 @@ class HookRunner:
         self._zygote = ZygoteHandle(_ZYGOTE, msgspec.msgpack.encode(setup))
         self._loaded: dict[str, Loaded] = {}
         self._rejected: dict[str, Stamp] = {}
+        self._spares: dict[str, HookProcess] = {}
         self._turn_to_load: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._turn_to_fork = trio.Lock()
 
     def take_over(self, other: "HookRunner") -> None:
         """Make new calls as `other` would. Those under way finish as they are."""
-        self._zygote.close()
-        self.config, self._zygote = other.config, other._zygote
+        self.close(wait=False)
+        self.config, self._zygote, self._spares = other.config, other._zygote, other._spares
         self._loaded, self._rejected = other._loaded, other._rejected
 
     def close(self, *, wait: bool = True) -> None:
+        while self._spares:
+            self._spares.popitem()[1].close()
         self._zygote.close(_ZYGOTE_PATIENCE_S * wait)
 
     async def run(self, call: HookCall, stop: trio.CancelScope | None = None) -> HookResult:
@@ -77,17 +80,32 @@ class HookRunner:
 
     async def fork(self, loaded: Loaded) -> HookProcess:
         """Raises OSError."""
+        if spare := self._spares.pop(loaded.plugin, None):
+            if spare.loaded is loaded and spare.is_waiting():
+                return spare
+            spare.close()
+        if process := self._try_fork(loaded):
+            return process
+        async with self._turn_to_fork:
+            while not (process := self._try_fork(loaded)):
+                await self._wait_for_zygote()
+            return process
+
+    def keep_spare(self, plugin: str) -> None:
+        """Fork for the plugin's next call now, as that is most of a quick call's time."""
+        if plugin not in self._spares and (loaded := self._loaded.get(plugin)):
+            with contextlib.suppress(OSError):
+                if spare := self._try_fork(loaded):
+                    self._spares[plugin] = spare
+
+    def _try_fork(self, loaded: Loaded) -> HookProcess | None:
         ours, theirs = socket.socketpair()
-        process = HookProcess(ours, loaded)
-        try:
-            with theirs, open(memory_file(msgspec.msgpack.encode(loaded)), "rb") as task:
-                while not self._zygote.try_fork(task.fileno(), theirs.fileno()):
-                    async with self._turn_to_fork:
-                        await self._wait_for_zygote()
-        except BaseException:
-            process.close()
-            raise
-        return process
+        with ours, theirs, open(memory_file(msgspec.msgpack.encode(loaded)), "rb") as task:
+            try:
+                self._zygote.fork(task.fileno(), theirs.fileno())
+            except BlockingIOError:
+                return None
+            return HookProcess(ours.dup(), loaded)
 
     async def _wait_for_zygote(self) -> None:
         with self._zygote.start().dup() as control:  # The original may be closed meanwhile.

@@ -56,7 +56,7 @@ MAX_LINE_LENGTH = 4096
 
 _OURS = (os.path.dirname(spur.__file__) + "/", "<")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *_OURS)
-_decode_call = msgspec.msgpack.Decoder(HookCall).decode
+_decode_calls = msgspec.msgpack.Decoder(list[HookCall]).decode
 
 
 class Unloadable(Plugin):
@@ -93,7 +93,8 @@ class Worker(logging.Handler):
         reader = frames.FrameReader(1 << 30)
         while data := self._leash.recv(1 << 16):
             for _, body in reader.feed(data):
-                self._send(Finished(self._timed(_decode_call(body))))
+                for call in _decode_calls(body):
+                    self._send(Finished(self._timed(call)))
 
     def emit(self, record: logging.LogRecord) -> None:
         self._lines_left -= 1

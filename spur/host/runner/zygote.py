@@ -18,11 +18,13 @@ from spur.process.zygote import Zygote, read_whole
 
 class HookZygote(Zygote):
     kills_when_let_go = True
+    gives_sessions = False
 
     def __init__(self) -> None:
         super().__init__()
         setup = msgspec.msgpack.decode(self.read_setup(), type=ZygoteSetup)
         logging.root.setLevel(setup.log_level)
+        logging._srcfile = None  # As its manual advises, for records that need no caller.
         logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
         self._decode = msgspec.msgpack.Decoder(Loaded).decode
         self._workers: dict[str, Worker] = {}
