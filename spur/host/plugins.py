@@ -1,7 +1,7 @@
 """Finds the plugins that slurm.conf picks, and imports only those."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 from typing import ClassVar
 
@@ -40,8 +40,8 @@ class Plugin:
     def check_script(self, source: bytes, path: str) -> None:
         """Raise ScriptError if it does not compile. Run none of it."""
 
-    def load_script(self, source: bytes, path: str) -> Collection[str]:
-        """Run the script's top level, in a hook's process. Returns the hooks that it defines."""
+    def load_script(self, source: bytes, path: str) -> Mapping[str, int]:
+        """Run the script's top level, in a hook's process. Returns its hooks, with their lines."""
         raise NotImplementedError
 
     def whereabouts(self) -> str | None:

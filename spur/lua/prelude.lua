@@ -163,6 +163,10 @@ local function call(callee, ...)
   return problem, false, nil
 end
 
-local function defines(name) return rawget(globals, name) ~= nil end
+local function line_of(name)
+  local value = rawget(globals, name)
+  if value == nil then return nil end
+  return type(value) == "function" and math.max(getinfo(value, "S").linedefined, 0) or 0
+end
 
-return compile, call, where, defines
+return compile, call, where, line_of

@@ -4,7 +4,7 @@ import codecs
 import logging
 import os
 import sysconfig
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -72,7 +72,7 @@ class Script:
             },
         }
         own = self.run_own("spur.lua", "prelude.lua", self.to_lua(host))
-        self._compile, self._call, self._where, self._defines = own
+        self._compile, self._call, self._where, self._line_of = own
 
     def run_own(self, package: str, file: str, *arguments: object) -> Any:
         """Run a file of Spur's. No message is placed in it."""
@@ -96,8 +96,10 @@ class Script:
         if isinstance(first, int | float) and first is not True and first:
             raise LuaError(f"{path} returned {first:g} on load")
 
-    def defines(self, function: str) -> bool:
-        return bool(self._defines(function.encode()))
+    def functions(self, names: Iterable[str], prefix: str = "slurm_") -> dict[str, int]:
+        """Those that it defines with that prefix, and their lines."""
+        lines = {name: self._line_of(f"{prefix}{name}".encode()) for name in names}
+        return {name: line for name, line in lines.items() if line is not None}
 
     def call(self, function: Any, *arguments: object) -> tuple[Any, Any]:
         """The first two results of a function, or of the global with that name in bytes."""

@@ -137,7 +137,8 @@ async def test_setup_outcomes(switched, caplog, tmp_path):
         assert (way, Setup(row.state, row.reason, teardowns)) == (way, SETUPS[way])
         if way in ("error", "hog", "exit", "crash", "loop"):
             line = int(re.search(r"/switch\.(lua|py):(\d+): ", row.last_failure)[2])
-            assert re.match(rf"(def _)?{way}\b", script[line - 1])
+            or_its_hook = "|.*switch_job_start" * (way in ("crash", "loop"))  # If it dies mid-word.
+            assert re.match(rf"(def _)?{way}\b{or_its_hook}", script[line - 1])
         elif way in ("cycle", "code", "huge"):
             assert re.search(r"/switch\.(lua|py):\d+: ", row.last_failure)
     assert {lab.node(name).states for name in lab.nodes} == {("IDLE",)}

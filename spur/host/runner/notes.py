@@ -28,7 +28,8 @@ class Loaded(Value, frozen=True):
 
     plugin: str
     log_prefix: str = "{plugin}: "
-    hooks: tuple[str, ...] = ()
+    hooks: dict[str, int] = {}
+    """Each with its line in the script."""
     path: str = ""
     stamp: Stamp = ()
     source: bytes | None = None

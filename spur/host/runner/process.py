@@ -58,7 +58,8 @@ class HookProcess:
     async def result(self, call: HookCall, patience_s: float = 0.5) -> HookResult:
         """Of the next call that was sent. The process keeps the deadline, and this backs it up."""
         deadline = trio.current_time() + (call.timeout_s + patience_s if call.timeout_s else 1e9)
-        place = self.loaded.path
+        line = self.loaded.hooks.get(call.hook)
+        place = f"{self.loaded.path}:{line}" if line else self.loaded.path
         while True:
             match self._take_note() if self._notes else await self._next_note(deadline):
                 case LogLine(level, text):

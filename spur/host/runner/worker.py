@@ -170,13 +170,13 @@ class Worker(logging.Handler):
             raise ScriptError(f"{self._plugin.whereabouts() or self._name}: {error}") from error
 
     def _load_anew(self) -> Loaded:
-        plugin, hooks = self._plugin, tuple(self._functions)
+        plugin, hooks = self._plugin, dict.fromkeys(self._functions, 0)
         if not plugin.script_name:
             return Loaded(self._name, plugin.log_prefix, hooks)
         path = plugin.config.beside(plugin.script_name)
         stamp, source = stamp_of(path), read_script(path)  # In this order, no edit is missed.
         defined = plugin.load_script(source, path)
-        hooks = tuple(hook for hook in hooks if hook in defined)
+        hooks = {hook: defined[hook] for hook in hooks if hook in defined}
         return Loaded(self._name, plugin.log_prefix, hooks, path, stamp, source)
 
     def _encoded(self, answer: object) -> bytes | None:

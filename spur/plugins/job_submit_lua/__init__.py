@@ -1,6 +1,6 @@
 """`job_submit/lua`: translates between job_submit.lua and the gates."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from spur.api import JobRequest, JobView, PartitionView, Refusal, User, hookimpl
@@ -25,13 +25,12 @@ class JobSubmitLua(LuaPlugin):
         self._job_desc, self._read_only, self._set_partitions, self._part_list = own
         return script
 
-    def load_script(self, source: bytes, path: str) -> Collection[str]:
+    def load_script(self, source: bytes, path: str) -> Mapping[str, int]:
         self.script.load(source, path)
-        if missing := [
-            f"slurm_{hook}" for hook in _HOOKS if not self.script.defines(f"slurm_{hook}")
-        ]:
+        defined = self.script.functions(_HOOKS)
+        if missing := [f"slurm_{hook}" for hook in _HOOKS if hook not in defined]:
             raise LuaError(f"{path} does not define {' and '.join(missing)}")
-        return _HOOKS
+        return defined
 
     @hookimpl
     def job_submit(

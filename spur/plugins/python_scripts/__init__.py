@@ -1,6 +1,6 @@
 """`switch/python` and `job_submit/python`: hooks as plain functions in a file beside slurm.conf."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from spur.api import JobRequest, JobView, PartitionView, ScriptError, StepView, User, hookimpl
@@ -48,7 +48,7 @@ class JobSubmitPython(PythonScript):
     script_name = "job_submit.py"
     hooks = ("job_submit", "job_modify")
 
-    def load_script(self, source: bytes, path: str) -> Collection[str]:
+    def load_script(self, source: bytes, path: str) -> Mapping[str, int]:
         if not (defined := super().load_script(source, path)):
             raise ScriptError(f"{path} defines neither job_submit nor job_modify")
         return defined

@@ -4,7 +4,7 @@ import difflib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ class PythonScript(Plugin):
     def check_script(self, source: bytes, path: str) -> None:
         _compiled(source, path)
 
-    def load_script(self, source: bytes, path: str) -> Collection[str]:
+    def load_script(self, source: bytes, path: str) -> Mapping[str, int]:
         folder, file = os.path.split(path)
         module = sys.modules[file.removesuffix(".py")] = ModuleType(file.removesuffix(".py"))
         module.__file__ = self._place = path
@@ -31,7 +31,7 @@ class PythonScript(Plugin):
                 self._functions[name] = value, self._parameters(name, value), _place(value, path)
             elif isinstance(value, FunctionType) and value.__module__ == module.__name__:
                 self._refuse_near_miss(name, _place(value, path))
-        return self._functions
+        return {hook: _line(function) for hook, (function, *_) in self._functions.items()}
 
     def whereabouts(self) -> str:
         return self._place
@@ -63,7 +63,10 @@ def _compiled(source: bytes, path: str) -> CodeType:
         raise ScriptError(f"{path}:{line}: {problem}") from error
 
 
+def _line(function: object) -> int:
+    return function.__code__.co_firstlineno if isinstance(function, FunctionType) else 0
+
+
 def _place(function: object, path: str) -> str:
-    if isinstance(function, FunctionType):
-        return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
-    return path
+    file = function.__code__.co_filename if isinstance(function, FunctionType) else path
+    return f"{file}:{_line(function)}" if _line(function) else file

@@ -22,12 +22,12 @@ class SwitchLua(LuaPlugin):
     script_name = "switch.lua"
     log_prefix = "{plugin}: slurm_{hook}{job}: "
 
-    def load_script(self, source: bytes, path: str) -> Collection[str]:
+    def load_script(self, source: bytes, path: str) -> Mapping[str, int]:
         self.script.load(source, path)
-        for name in _DRAFT_NAMES:
-            if self.script.defines(draft := f"slurm_switch_job_{name}"):
-                self.log.error("%s is never called: its name is slurm_switch_step_%s", draft, name)
-        return [hook for hook in _HOOKS if self.script.defines(f"slurm_{hook}")]
+        for name in self.script.functions(_DRAFT_NAMES, "slurm_switch_job_"):
+            text = "slurm_switch_job_%s is never called: its name is slurm_switch_step_%s"
+            self.log.error(text, name, name)
+        return self.script.functions(_HOOKS)
 
     @hookimpl
     def switch_job_start(self, job: JobView) -> Any:
