@@ -254,7 +254,8 @@ async def test_a_bad_call_fails_alone_among_many(open_lab, file, script):
     answers = [reply.answer for reply in lab.client.from_controller][1:]
     assert [type(each) for each in answers] == [Submitted, Refused, Submitted] * len(bad)
     assert all(
-        re.search(rf"job_submit\.{file}:[23]: |string.*:1: ", each.detail) for each in answers[1::3]
+        re.search(rf"job_submit\.{file}:[123]: |string.*:1: ", each.detail)
+        for each in answers[1::3]
     )
 
 

@@ -54,6 +54,7 @@ MAX_VALUE_BYTES = 8 << 20
 MAX_LOG_LINES = 1000
 MAX_LINE_LENGTH = 4096
 
+_SPECS = {hook: spec for hook, spec in vars(hookspecs).items() if hasattr(spec, "spur_spec")}
 _OURS = (os.path.dirname(spur.__file__) + "/", "<")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *_OURS)
 _decode_calls = msgspec.msgpack.Decoder(list[HookCall]).decode
@@ -72,10 +73,9 @@ class Worker(logging.Handler):
         super().__init__()
         self._name, self._plugin = name, plugin
         hooks = Hooks({name: plugin})
-        specs = {hook: spec for hook, spec in vars(hookspecs).items() if hasattr(spec, "spur_spec")}
         self._functions = {
             hook: (hooks.function(name, hook), _argument_decoder(spec))
-            for hook, spec in specs.items()
+            for hook, spec in _SPECS.items()
             if hooks.implementers(hook)
         }
         self._unloaded: Loaded | None = None
@@ -220,7 +220,7 @@ def _site_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.Fram
     """Those in a site's own files or, failing that, the first of an installed plugin."""
     foreign = [each for each in stack if not each.filename.startswith(_OURS)]
     own = [each for each in foreign if not each.filename.startswith(_LIBRARIES)]
-    return own or [each for each in foreign if hasattr(hookspecs, each.name)][:1]
+    return own or [each for each in foreign if each.name in _SPECS][:1]
 
 
 def _place(stack: Sequence[traceback.FrameSummary]) -> str:

@@ -1,7 +1,7 @@
 """`switch/lua`: translates between switch.lua and the switch hooks. The host keeps the rules."""
 
 import errno
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from spur.api import ActionFailed, JobView, StepView, TryAgain, UnusableResult, hookimpl
