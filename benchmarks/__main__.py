@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import commands, core, hooks, selector
+from benchmarks import commands, core, dry_run, hooks, selector
 
 
 def own_cluster(
@@ -45,10 +45,10 @@ def main() -> None:
     if options.commands:
         suites = [running_cluster(options.commands)]
     elif options.hooks:
-        suites = [own_cluster(hooks.run)]
+        suites = [own_cluster(hooks.run), own_cluster(dry_run.run)]
     else:
         live = own_cluster(commands.idle_cpu, commands.latency, hooks.run)
-        suites = [live, selector.run(), core.run()]
+        suites = [live, own_cluster(dry_run.run), selector.run(), core.run()]
     for suite in suites:
         for name, figure in suite:
             print(f"{name:62} {figure}", flush=True)

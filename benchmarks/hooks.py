@@ -70,7 +70,7 @@ def _slow_setups(site: Site, controller: psutil.Process) -> Iterator[tuple[str, 
         "slow", "/tmp", Resources(memory_per_node_mib=1), partition="gpu", network="slow"
     )
     start, busy = time.perf_counter(), []
-    _submit(site, spec, SLOW_SETUPS)
+    submit_many(site, spec, SLOW_SETUPS)
     while site.run("squeue", "-h", "-t", "CONFIGURING", "-o", "%i"):
         busy.append(time_to_first_instruction(site, 0.2))
     took = f"{time.perf_counter() - start:.1f} s"
@@ -80,7 +80,7 @@ def _slow_setups(site: Site, controller: psutil.Process) -> Iterator[tuple[str, 
     while site.run("squeue", "-h"):
         time.sleep(0.1)
 
-    _submit(site, replace(spec, network="slower"), SLOW_SETUPS)
+    submit_many(site, replace(spec, network="slower"), SLOW_SETUPS)
     time.sleep(6)
     waiting = median(time_to_first_instruction(site, 0.02, "--network=x") for _ in range(10))
     yield (
@@ -110,9 +110,9 @@ def _job_submit(site: Site, controller: psutil.Process) -> Iterator[tuple[str, s
         for line, found in costs.items():
             config.write_text(plain + line)
             site.run("scontrol", "reconfigure")
-            _submit(site, spec, 10)
+            submit_many(site, spec, 10)
             cpu_s, start = _cpu_s(controller), time.perf_counter()
-            _submit(site, spec, SUBMITS)
+            submit_many(site, spec, SUBMITS)
             found.append((time.perf_counter() - start, _cpu_s(controller) - cpu_s))
     without, with_hook = (
         [1e6 * median(each) / SUBMITS for each in zip(*c, strict=True)] for c in costs.values()
@@ -128,7 +128,7 @@ def _cpu_s(controller: psutil.Process) -> float:
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
-def _submit(site: Site, spec: JobSpec, count: int) -> None:
+def submit_many(site: Site, spec: JobSpec, count: int) -> None:
     """As a front would, with no process for each."""
     config, user = read_config(site.folder / "slurm.conf").config, user_of(os.getuid(), os.getgid())
     environment = b"\0".join(b"VARIABLE_%d=%b" % (n, b"x" * 40) for n in range(50))

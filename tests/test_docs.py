@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from docs import hook_reference
 from spur.conf import nodes, partitions, settings
 from spur.conf.load import read_config
 from spur.host import hookspecs
@@ -37,9 +38,12 @@ def test_every_honoured_key_is_documented():
 
 
 def test_every_hook_is_documented():
-    names = [name for name, value in vars(hookspecs).items() if hasattr(value, "spur_spec")]
-    assert "select_nodes" in names
-    assert not missing_from(text_of("plugins.md"), names)
+    assert "select_nodes" in hookspecs.SPECS
+    assert not missing_from(text_of("plugins.md"), hookspecs.SPECS)
+
+
+def test_the_hook_reference_says_what_the_specs_do():
+    assert hook_reference.PAGE.read_text() == hook_reference.page(), "run docs/hook_reference.py"
 
 
 def test_every_field_of_a_lua_job_is_documented(cluster):

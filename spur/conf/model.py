@@ -195,6 +195,8 @@ class Config(Value, frozen=True):
     partitions: tuple[PartitionConfig, ...] = ()
     gres_records: Mapping[str, tuple[GresRecord, ...]] = {}
     """The lines of gres.conf that apply to each node."""
+    script_paths: Mapping[str, str] = {}
+    """For a dry run: where a script such as `switch.lua` is, if not beside slurm.conf."""
     plugin_settings: Mapping[str, str] = {}
     """Keys that Spur itself does not know, in lower case, for plugins that declare them."""
 

@@ -163,8 +163,9 @@ class NodeLines:
                 message = f"Gres={name} is not honoured, as GresTypes does not list it"
                 self._report.add(Severity.NOTICE, where, message, f"add {name} to GresTypes")
             elif name != "gpu":
-                fix = "Spur schedules whole GPUs only, and refuses jobs that ask for it"
-                self._report.add(Severity.NOTICE, where, f"Gres={name} is not honoured", fix)
+                fix = "the built-in plugin schedules whole GPUs only"
+                message = f"Gres={name} is not honoured unless one of SpurPlugins provides it"
+                self._report.add(Severity.NOTICE, where, message, fix)
 
     def _template(self, where: Pair, fields: dict[str, Any]) -> NodeConfig:
         """Fill in the sockets and CPUs that the line leaves out."""

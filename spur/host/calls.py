@@ -131,6 +131,8 @@ class RecallHooks(Tagged, frozen=True):
 
     job_id: int | None
     most: int
+    hooks: tuple[str, ...] = ()
+    """Any, if none is given."""
 
 
 class WaitForJob(Tagged, frozen=True):

@@ -67,6 +67,7 @@ class ErrorCode(enum.IntEnum):
     INTERNAL = 2090, "Slurm internal error, contact system administrator"
     INVALID_NICE = 2123, "Invalid --nice value"
     LUA_ERROR = 7405, "Lua function execution failed due to runtime error"
+    NO_TIME_LIMIT = 8000, "Time limit specification required, but not provided"
 
 
 _TEXTS = {code.value: code.text for code in ErrorCode}

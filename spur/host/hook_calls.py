@@ -1,6 +1,9 @@
 """One call of a gate or action, and the ways in which it can end."""
 
 import enum
+from typing import Any
+
+import msgspec
 
 from spur.conf.model import Value
 
@@ -87,8 +90,31 @@ class HookResult(Value, frozen=True):
     duration_s: float = 0
     lines: tuple[str, ...] = ()
     """The last that it logged."""
+    remarks: tuple[str, ...] = ()
+    """Mistakes in the script that did not fail the call, each after its file and line."""
 
 
 class CallRecord(Value, frozen=True):
     call: HookCall
     result: HookResult
+
+    @property
+    def input(self) -> dict[str, Any]:
+        return unpacked(self.call.arguments) or {}
+
+    @property
+    def output(self) -> Any:
+        return unpacked(self.result.value)
+
+
+def unpacked(value: bytes | None) -> Any:
+    """For people and for JSON: bytes, which all of Lua's strings are, become text."""
+    return _as_text(msgspec.msgpack.decode(value)) if value else None
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(_as_text(key)): _as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

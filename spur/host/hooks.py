@@ -1,31 +1,44 @@
 """The one typed way into plugins. Whatever a plugin raises comes out naming it."""
 
+import difflib
+import inspect
+import itertools
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pluggy
 
 from spur.conf.model import NodeConfig
 from spur.host import hookspecs
 from spur.host.errors import CannotRun, PluginFault, Refusal
+from spur.host.hook_calls import GATES
 from spur.host.placement import MAX_DEVICES, ClusterView, Demand, Device, DeviceDemand, Share
+from spur.host.plugin_state import PluginState, Writes
 from spur.host.specs import Resources
 from spur.host.store import Store, StoreError, StoreFull
+from spur.host.views import JobView
+
+_INLINE = (
+    *("check_config", "open_store", "select_nodes", "nodes_changed", "admit_job", "job_ended"),
+    *("node_devices", "device_demand", "describe_devices", "device_environment"),
+)
+_NEEDED = {"switch": ("switch_",), "job_submit": GATES, "select": ("select_nodes",)}
 
 
 class Hooks:
     def __init__(self, plugins: Mapping[str, object]) -> None:
         self._manager = pluggy.PluginManager("spur")
         self._manager.add_hookspecs(hookspecs)
-        try:
-            # pluggy calls the last registered first.
-            for name, plugin in reversed(list(plugins.items())):
+        self._plugins = plugins
+        for name, plugin in reversed(list(plugins.items())):  # pluggy calls the last one first.
+            try:
                 self._manager.register(plugin, name)
-            self._manager.check_pending()
-        except pluggy.PluginValidationError as error:
-            raise CannotRun(" ".join(str(error).split())) from error
+            except pluggy.PluginValidationError as error:
+                raise CannotRun(" ".join(str(error).split())) from error
+            if flaw := self._flaw(name, plugin):
+                raise CannotRun(f"plugin {name} does not load: {flaw}")
 
     def implementers(self, hook: str) -> tuple[str, ...]:
         return tuple(impl.plugin_name for impl in reversed(self._caller(hook).get_hookimpls()))
@@ -57,7 +70,11 @@ class Hooks:
         self._call("nodes_changed", object, cluster=cluster, changed=changed)
 
     def node_devices(self, node: NodeConfig) -> tuple[Device, ...]:
-        devices = tuple(self._items("node_devices", Device, node=node))
+        # The built-in plugin's come first, so that a site's own leave the GPUs their numbers.
+        found = reversed(self._call("node_devices", (list, tuple), node=node))
+        devices = tuple(itertools.chain.from_iterable(found))
+        if not all(isinstance(each, Device) for each in devices):
+            raise self.fault("node_devices", "expected a sequence of Device")
         if len(devices) > MAX_DEVICES:
             raise self.fault("node_devices", f"{node.name} has more than {MAX_DEVICES} devices")
         return devices
@@ -82,9 +99,44 @@ class Hooks:
             raise self.fault(hook, "names must be str, and values str or None")
         return variables
 
+    def give_states(self, rows: Mapping[str, Mapping[str, bytes]]) -> None:
+        for name, plugin in self._plugins.items():
+            if isinstance(state := getattr(plugin, "state", None), PluginState):
+                state.attach(rows[name])
+
+    def admit_job(self, job: JobView) -> None:
+        self._call("admit_job", object, job=job)
+
+    def job_ended(self, name: str, job: JobView) -> Writes:
+        """What one plugin has changed in its state."""
+        with getattr(self._plugins[name], "state", PluginState()).collecting() as writes:
+            try:
+                self.function(name, "job_ended")({"job": job})
+            except Exception as error:
+                raise self._blame("job_ended", error) from error
+        return cast(Writes, writes)
+
     def fault(self, hook: str, message: str) -> PluginFault:
         """The error for an answer that cannot be right."""
         return PluginFault(" or ".join(self.implementers(hook)), hook, message)
+
+    def _flaw(self, name: str, plugin: object) -> str | None:
+        """What would otherwise show only as a hook that is never called."""
+        hooks = [caller.name for caller in self._manager.get_hookcallers(plugin) or ()]
+        for hook in hooks:
+            if hook not in hookspecs.SPECS:
+                guesses = difflib.get_close_matches(hook, hookspecs.SPECS, 1)
+                return f"there is no hook {hook}" + "".join(f"; did you mean {g}?" for g in guesses)
+            is_async = inspect.iscoroutinefunction(getattr(plugin, hook, None))
+            if is_async and hook in _INLINE:
+                return f"{hook} runs inside the controller, and cannot be async"
+        for hook in hookspecs.SPECS:
+            if hook not in hooks and callable(getattr(plugin, hook, None)):
+                return f"{hook} lacks @hookimpl"
+        kind = name.rpartition("/")[0]
+        if kind in _NEEDED and not any(hook.startswith(_NEEDED[kind]) for hook in hooks):
+            return f"it has no hook that a {kind} plugin is for"
+        return None
 
     def _caller(self, hook: str) -> pluggy.HookCaller:
         caller: pluggy.HookCaller = getattr(self._manager.hook, hook)

@@ -1,4 +1,4 @@
-"""The hooks that plugins implement. This file is their reference.
+"""The hooks that plugins implement. docs/hook-reference.md is written from this file.
 
 An implementation takes only the arguments that it needs. Plugins are called in configured order,
 and where a hook has one result, the first answer that is not None wins.
@@ -61,9 +61,9 @@ def nodes_changed(cluster: ClusterView, changed: Collection[int]) -> None:
     """Decision: the usage of these nodes has changed since `select_nodes` was last called."""
 
 
-@hookspec(firstresult=True)
+@hookspec
 def node_devices(node: NodeConfig) -> Sequence[Device] | None:
-    """Decision: the devices that a node has, at most 64. Called at start."""
+    """Decision: devices that a node has. All plugins' count, at most 64. Called at start."""
 
 
 @hookspec(firstresult=True)
@@ -84,6 +84,23 @@ def device_environment(
     devices: Sequence[Device], chosen: int, is_batch: bool
 ) -> Mapping[str, str | None] | None:
     """Decision: the variables that show a step its devices on one node. None removes a variable."""
+
+
+@hookspec
+def admit_job(job: JobView) -> None:
+    """Decision: the last word on a job that is about to be queued. Raise Refusal to refuse it.
+
+    The job has its defaults, and is known to fit.
+    """
+
+
+@hookspec
+def job_ended(job: JobView) -> None:
+    """Decision: a run has ended, or a pending job was cancelled. Called once, even across crashes.
+
+    This may change `self.state`, which is committed with the job's end. If it raises, that is
+    logged and its changes are dropped.
+    """
 
 
 @hookspec
@@ -183,3 +200,6 @@ def health_check(node: str, is_healthy: bool | None) -> None:
     `is_healthy` says whether the node is in service. It is None in the call that
     HealthCheckProgram gets as the node's daemon starts.
     """
+
+
+SPECS = {name: value for name, value in list(vars().items()) if hasattr(value, "spur_spec")}

@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from spur.conf.model import Config
 from spur.host.errors import CannotRun
+from spur.host.guide import ScriptGuide
 from spur.host.hook_calls import ScriptError
+from spur.host.plugin_state import PluginState
 
 ENTRY_POINT_GROUP = "spur.plugins"
 MAX_SCRIPT_BYTES = 16 << 20
@@ -33,6 +35,7 @@ class Plugin:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.log = logging.getLogger("spur.plugins")
+        self.state = PluginState()
 
     def warm_up(self) -> None:
         """Prepare what each hook process will need. Called once, before any is forked."""
@@ -47,6 +50,19 @@ class Plugin:
     def whereabouts(self) -> str | None:
         """Where a call has got to, if Python's stack would not tell. Asked as its process dies."""
         return None
+
+    def remark(self, mistake: str, level: int = logging.ERROR) -> None:
+        """Log a script's mistake that does not fail its call. `spur hook check` reports these."""
+        self.log.log(level, "%s", mistake, extra={"place": self.whereabouts() or ""})
+
+    def script_guide(self) -> ScriptGuide:
+        """What a script may define and use, for `spur hook check` and for editors."""
+        raise NotImplementedError
+
+    @property
+    def script_path(self) -> str:
+        name = self.script_name or ""
+        return self.config.script_paths.get(name) or self.config.beside(name)
 
     def withdraw(self, *hooks: str) -> None:
         """Call this in `__init__` for hooks that the configuration gives nothing to do."""
@@ -87,6 +103,8 @@ def load_plugins(config: Config, names: Iterable[str]) -> dict[str, Plugin]:
             raise CannotRun(f"Can't find plugin for {name} (installed: {known})")
         try:
             plugins[name] = installed[name].load()(config)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise CannotRun(f"plugin {name} does not load: {error!r}") from error
+        if not isinstance(plugins[name], Plugin):
+            raise CannotRun(f"plugin {name} does not load: it is not a subclass of spur.api.Plugin")
     return plugins

@@ -291,6 +291,14 @@ class Receipt(Value, frozen=True):
     at: float
 
 
+class PluginRow(Value, frozen=True):
+    """One entry of a plugin's state. It is kept while the plugin is absent."""
+
+    plugin: str
+    name: str
+    value: bytes
+
+
 class Counters(Value, frozen=True):
     next_job_id: int = 1
     last_sluid: int = 0
@@ -308,6 +316,7 @@ class Changes(Value, frozen=True):
     receipts: dict[bytes, Receipt | None] = {}
     blobs: dict[bytes, bytes | None] = {}
     counters: dict[str, Counters | None] = {}
+    plugin_rows: dict[tuple[str, str], PluginRow | None] = {}
 
 
 TABLES = Changes.__struct_fields__

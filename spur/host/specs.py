@@ -84,6 +84,7 @@ class JobSpec(Value, frozen=True):
     priority: int | None = None
     """Only a hook or an operator sets it."""
     hold: bool = False
+    admin_hold: bool = False
     requeue: bool | None = None
     warning: WarningSignal | None = None
     network: str = ""

@@ -1,8 +1,9 @@
 """What gates and actions see: flat, clean values, with None for whatever is not set."""
 
+import contextlib
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 import msgspec
 from msgspec import Meta
@@ -15,60 +16,73 @@ from spur.host.specs import MAIL_EVENTS, User
 
 MAX_MESSAGE_LINES = 100
 
-_Text = Annotated[str, Meta(pattern=r"^[^\x00\ud800-\udfff]*$")]
-_Count = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
-_Size = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
-_MailEvent = Annotated[str, Meta(pattern=f"^({'|'.join(MAIL_EVENTS)})$")]
+_TEXT = Annotated[str, Meta(pattern=r"^[^\x00\ud800-\udfff]*$")]
+_COUNT = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
+_SIZE = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+# These hold only for what a gate sets. What a user has asked for must always reach a hook.
+_RANGES: dict[str, Any] = {
+    **dict.fromkeys(("time_limit_min", "priority"), Annotated[int, Meta(ge=1, le=UNLIMITED)]),
+    **dict.fromkeys(("memory_per_node_mib", "memory_per_cpu_mib"), _SIZE),
+    **dict.fromkeys(("spare_cores", "spare_threads"), _SIZE),
+    "begin_at": Annotated[float, Meta(ge=0, le=1 << 36)],
+    "nice": Annotated[int, Meta(ge=-MAX_COUNT, le=MAX_COUNT)],
+    "mail_events": tuple[Annotated[str, Meta(pattern=f"^({'|'.join(MAIL_EVENTS)})$")], ...],
+}
 
 
 class Asked(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """The options of a job. Each has the name and meaning of a field in specs.py."""
 
-    name: _Text | None = None
-    account: _Text | None = None
-    qos: _Text | None = None
-    wckey: _Text | None = None
-    comment: _Text | None = None
-    admin_comment: _Text | None = None
-    extra: _Text | None = None
-    partition: _Text | None = None
+    name: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    wckey: str | None = None
+    comment: str | None = None
+    admin_comment: str | None = None
+    extra: str | None = None
+    partition: str | None = None
     """One name, or several with commas between them."""
-    network: _Text | None = None
-    work_dir: _Text | None = None
-    time_limit_min: Annotated[int, Meta(ge=1, le=UNLIMITED)] | None = None
-    begin_at: Annotated[float, Meta(ge=0, le=1 << 36)] | None = None
-    nice: Annotated[int, Meta(ge=-MAX_COUNT, le=MAX_COUNT)] | None = None
-    priority: Annotated[int, Meta(ge=1, le=UNLIMITED)] | None = None
+    network: str | None = None
+    work_dir: str | None = None
+    time_limit_min: int | None = None
+    begin_at: float | None = None
+    nice: int | None = None
+    priority: int | None = None
     hold: bool | None = None
+    admin_hold: bool | None = None
+    """A hold that only an operator can lift."""
     requeue: bool | None = None
-    mail_events: tuple[_MailEvent, ...] | None = None
-    mail_user: _Text | None = None
-    min_nodes: _Count | None = None
-    max_nodes: _Count | None = None
-    tasks: _Count | None = None
-    tasks_per_node: _Count | None = None
-    cpus_per_task: _Count | None = None
-    min_cpus: _Count | None = None
-    min_cpus_per_node: _Count | None = None
-    memory_per_node_mib: _Size | None = None
-    memory_per_cpu_mib: _Size | None = None
-    tres_per_node: _Text | None = None
-    tres_per_job: _Text | None = None
-    required_nodes: _Text | None = None
-    excluded_nodes: _Text | None = None
-    constraint: _Text | None = None
+    mail_events: tuple[str, ...] | None = None
+    mail_user: str | None = None
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    cpus_per_task: int | None = None
+    min_cpus: int | None = None
+    min_cpus_per_node: int | None = None
+    memory_per_node_mib: int | None = None
+    memory_per_cpu_mib: int | None = None
+    tres_per_node: str | None = None
+    tres_per_job: str | None = None
+    required_nodes: str | None = None
+    excluded_nodes: str | None = None
+    constraint: str | None = None
     exclusive: bool | None = None
     one_thread_per_core: bool | None = None
-    spare_cores: _Size | None = None
-    spare_threads: _Size | None = None
-    stdin: _Text | None = None
-    stdout: _Text | None = None
-    stderr: _Text | None = None
+    spare_cores: int | None = None
+    spare_threads: int | None = None
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
 
     @property
     def gpus(self) -> int:
         """How many the job needs at least, however it asks for them."""
         nodes = self.min_nodes or -(-(self.tasks or 1) // (self.tasks_per_node or self.tasks or 1))
+        with contextlib.suppress(ValueError):  # A list that cannot be read is refused later.
+            named = len(set(hostlist.expand(self.required_nodes or "")))
+            nodes = named if nodes < named <= (self.max_nodes or self.tasks or named) else nodes
         per_node = count_gpus(self.tres_per_node or "")
         return max(count_gpus(self.tres_per_job or ""), nodes * per_node)
 
@@ -129,7 +143,7 @@ class JobRequest(Asked, kw_only=True):
                 raise ValueError("only a new batch job has a script and an environment")
             if not isinstance(self.script, bytes) or not self.script.startswith(b"#!"):
                 raise ValueError("script must be bytes that start with #!")
-        checked = msgspec.convert(changes, JobRequest, builtin_types=[bytes]) if changes else self
+        checked = msgspec.convert(changes, _Checked, builtin_types=[bytes]) if changes else None
         return {name: getattr(checked, name) for name in changes}
 
 
@@ -220,6 +234,14 @@ class StepView(Value, frozen=True):
     user: User
 
 
+_BY_TYPE = {str | None: _TEXT, int | None: _COUNT}
+_Checked = msgspec.defstruct(
+    "Checked",
+    [
+        (f.name, Optional[_RANGES.get(f.name) or _BY_TYPE.get(f.type, f.type)], None)  # noqa: UP045
+        for f in msgspec.structs.fields(JobRequest)
+    ],
+)
 _astuple = msgspec.structs.astuple
 
 

@@ -14,7 +14,7 @@ class LuaPlugin(Plugin):
         return self.new_script()
 
     def new_script(self) -> Script:
-        return Script(self.config.cluster_name, self.log)
+        return Script(self.config, self.log)
 
     def warm_up(self) -> None:
         _ = self.script

@@ -12,6 +12,11 @@ for _, numbers in ipairs({ host.numbers, host.error_numbers }) do
   for name, number in pairs(numbers) do slurm[name] = host.floats and number + 0.0 or number end
 end
 
+-- Such a name reads nil, as in Slurm, where returning it accepts the job.
+setmetatable(slurm, { __index = function(_, name)
+  if type(name) == "string" and name:find("^ESLURM") then log(-1, "there is no slurm." .. name) end
+end })
+
 local function or_error(result, problem)
   if problem then error(problem, 3) end
   return result
@@ -119,14 +124,19 @@ local running, called
 local function search_path(default, ...)
   return table.concat({ ... }, ";") .. ";" .. default:gsub(";%./[^;]*", "")
 end
+local function look_first_in(folder)
+  package.path = folder .. "/?.lua;" .. folder .. "/?/init.lua;" .. package.path
+  package.cpath = folder .. "/?.so;" .. package.cpath
+end
+
+package.path = search_path(package.path, "/usr/share/lua/5.4/?.lua", "/usr/share/lua/5.4/?/init.lua")
 package.cpath = search_path(package.cpath, host.system_folder .. "/lua/5.4/?.so",
   "/usr/lib/lua/5.4/?.so", "/usr/lib64/lua/5.4/?.so")
+look_first_in(host.site_folder)
 
 local function compile(source, folder, name, seed)
   math.randomseed(seed)
-  package.path = search_path(package.path, folder .. "/?.lua", folder .. "/?/init.lua",
-    "/usr/share/lua/5.4/?.lua", "/usr/share/lua/5.4/?/init.lua")
-  package.cpath = folder .. "/?.so;" .. package.cpath
+  if folder ~= host.site_folder then look_first_in(folder) end
   local chunk, problem = load(source, "@" .. folder .. "/" .. name, "t")
   if problem and not problem:find(name, 1, true) then problem = name .. ": " .. problem end
   return chunk, problem

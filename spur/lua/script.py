@@ -10,7 +10,7 @@ from typing import Any
 
 import lupa
 
-from spur.api import VERBOSE, ErrorCode, ScriptError, parse_minutes
+from spur.api import VERBOSE, Config, ErrorCode, ScriptError, parse_minutes
 from spur.lua import formats
 from spur.lua.constants import NO_VAL, NUMBERS
 from spur.lua.shell import Shells
@@ -38,7 +38,7 @@ class Script:
 
     def __init__(
         self,
-        cluster_name: str,
+        config: Config,
         log: logging.Logger,
         tell: Callable[[str], None] | None = None,
         *,
@@ -59,7 +59,8 @@ class Script:
             "numbers": NUMBERS,
             "error_numbers": self.run_own("spur.lua", "error_numbers.lua"),
             "floats": floats,
-            "cluster_name": cluster_name,
+            "cluster_name": config.cluster_name,
+            "site_folder": config.beside(""),
             "system_folder": _SYSTEM_FOLDER,
             "log": self._log,
             "tell": lambda text: self._tell(text.decode(errors="replace")),

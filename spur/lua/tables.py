@@ -1,5 +1,6 @@
 """Copies a script's table into plain values that can be stored."""
 
+from collections.abc import Callable
 from typing import Any
 
 MAX_ENTRIES = 32_768
@@ -10,7 +11,9 @@ def is_table(runtime: Any, value: object) -> bool:
     return bool(runtime.globals().type(value) == b"table")
 
 
-def from_lua(runtime: Any, table: Any, name: str) -> Any:
+def from_lua(
+    runtime: Any, table: Any, name: str, on_metatable: Callable[[str], None] | None = None
+) -> Any:
     """Keys 1..n make a list. Raises ValueError naming the entry that cannot be stored."""
     metatable_of = runtime.eval(b"debug.getmetatable")
     entries = 0
@@ -25,6 +28,8 @@ def from_lua(runtime: Any, table: Any, name: str) -> Any:
             raise ValueError(f"{path} is nested over {MAX_DEPTH} deep, or contains itself")
         if (metatable := metatable_of(value)) and metatable[b"__metatable"] is not None:
             raise ValueError(f"{path} has a protected metatable")
+        if metatable and on_metatable:
+            on_metatable(path)
         copied = {}
         for key, item in value.items():
             if (entries := entries + 1) > MAX_ENTRIES:

@@ -28,6 +28,7 @@ from spur.node import hardware
 from spur.node.hooks import NodeHooks
 from spur.node.spool import Spool
 from spur.node.steps import Steps
+from spur.node.supervisors import Supervisors
 from spur.node.tasks import NodeFacts
 from spur.rpc.dial import ConnectionLost, dial
 from spur.rpc.stream import NODE, BatchStream
@@ -49,7 +50,7 @@ class Agent:
         self._stop: Stop | None = None
         runner = HookRunner(config)
         self._hooks = NodeHooks(runner, hook_tasks, self._report)
-        self._steps = Steps(facts, runner, hook_tasks, self._report)
+        self._steps = Steps(facts, runner, hook_tasks, self._report, Supervisors)
         self._is_ready = asyncio.Event()
         hook_tasks.start_soon(self._get_ready, Path(facts.spool_dir, "health_checked"))
 

@@ -130,8 +130,16 @@ class SrunLink:
 
     def _srun_programs(self) -> bytes:
         program, hooks = self._program, self._launch.hooks
-        prolog = hooks.srun_prolog if program.prolog is None else program.prolog
-        epilog = hooks.srun_epilog if program.epilog is None else program.epilog
+        prolog = (
+            self._launcher.site_file(hooks.srun_prolog)
+            if program.prolog is None
+            else program.prolog
+        )
+        epilog = (
+            self._launcher.site_file(hooks.srun_epilog)
+            if program.epilog is None
+            else program.epilog
+        )
         if not prolog and not epilog:
             return b""
         pairs = self._launch.variables.items()

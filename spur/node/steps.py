@@ -8,6 +8,7 @@ import logging
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import msgspec
 import trio
@@ -30,12 +31,24 @@ from spur.host.sluid import format_sluid
 from spur.host.views import StepView
 from spur.node.hooks import log_failure
 from spur.node.spool import Spool
-from spur.node.supervisors import Supervisors
 from spur.node.tasks import NodeFacts
 
 _POSTFINI_FAILED = "switch_g_job_postfini failed"
 _HARMLESS = (Ending.SUCCEEDED, Ending.RAISED)
 _log = logging.getLogger(__name__)
+
+
+class Supervising(Protocol):
+    running: dict[StepKey, int]
+    ended: dict[StepKey, StepEnded]
+
+    def launch(self, launch: Launch) -> None: ...
+
+    def forward(self, order: SignalStep | Terminate) -> None: ...
+
+    def forget(self, key: StepKey) -> None: ...
+
+    def end(self, ended: StepEnded) -> None: ...
 
 
 class _HookFailed(Exception):
@@ -56,12 +69,13 @@ class Steps:
         runner: HookRunner,
         tasks: trio.Nursery,
         report: Callable[[Report], None],
+        supervisors: Callable[[NodeFacts, Callable[[StepEnded], None]], Supervising],
     ) -> None:
         self._name, self._spool = facts.name, Spool(facts.spool_dir)
         self._runner, self._tasks, self._report = runner, tasks, report
         self._owed_at_start = self._spool.read_owed_calls()
         self._hooked = {key: _Hooked() for key in self._owed_at_start}
-        self._supervisors = Supervisors(facts, self._supervisor_ended)
+        self._supervisors = supervisors(facts, self._supervisor_ended)
 
     @property
     def running(self) -> tuple[StepKey, ...]:

@@ -25,7 +25,8 @@ from spur.process import family
 from spur.status import exit_code
 
 _SWEEP_INTERVAL_S = 0.1
-_FLUSH_PATIENCE_S = _EPILOG_PATIENCE_S = 5
+_FLUSH_PATIENCE_S = 5
+_EPILOG_PATIENCE_S = 30
 _decode_order = msgspec.msgpack.Decoder(SignalStep | Terminate).decode
 _decode_program = msgspec.msgpack.Decoder(SrunProgram).decode
 
@@ -57,7 +58,7 @@ class Supervisor:
         self._epilogs: dict[int, tuple[int, int]] = {}
         """The rank and status of each task whose epilogs are running, by their pid."""
         self._status, self._problem = 0, launch.problem
-        self._kill_at = math.inf
+        self._kill_at, self._last_exit_at = math.inf, 0.0
 
     def run(self) -> StepEnded:
         launch = self._launch
@@ -77,7 +78,7 @@ class Supervisor:
             self._stdio = SrunLink(
                 self._launcher, launch, program, self._facts.name, self._obey_srun, self._orders
             )
-        self._programs = TaskPrograms(self._launcher, launch, program, self._facts.config_path)
+        self._programs = TaskPrograms(self._launcher, launch, program)
         if complaint:
             self._stdio.complain(complaint)
         self._start_tasks()
@@ -129,11 +130,13 @@ class Supervisor:
             has_children, now = self._reap(), time.monotonic()
             wake_at = self._kill_at
             if not has_children:
-                wake_at += _FLUSH_PATIENCE_S
+                wake_at = max(wake_at, self._last_exit_at) + _FLUSH_PATIENCE_S
                 if self._stdio.is_flushed() or now >= wake_at:
                     return
             elif now >= self._kill_at or not (self._ranks or self._epilogs or wake_at < math.inf):
-                spared = self._epilogs if now < self._kill_at + _EPILOG_PATIENCE_S else ()
+                # The user can stop an epilog, so one with no limit cannot be waited for.
+                patience_s = self._launch.hooks.epilog_limit_s or _EPILOG_PATIENCE_S
+                spared = self._epilogs if now < self._kill_at + patience_s else ()
                 family.kill(family.descendants(spared))
                 wake_at = now + _SWEEP_INTERVAL_S
             self._wait(exits, wake_at - now)
@@ -160,9 +163,12 @@ class Supervisor:
         return False
 
     def _child_ended(self, pid: int, status: int) -> None:
+        self._last_exit_at = time.monotonic()
         if complaint := self._programs.complaint_of(pid):
             self._stdio.complain(log_line(complaint))
         if task := self._epilogs.pop(pid, None):
+            if status & 127:
+                self._stdio.complain(log_line(f"task {task[0]}'s epilog was killed"))
             self._task_ended(*task)
         elif (rank := self._ranks.pop(pid, None)) is not None:
             self._problem = self._problem or complaint

@@ -25,22 +25,15 @@ class _Program(NamedTuple):
 
 
 class TaskPrograms:
-    def __init__(
-        self, launcher: Launcher, launch: Launch, own: SrunProgram | None, config_path: str
-    ) -> None:
-        def of_site(key: str, path: str, timeout_s: float = 0) -> _Program:
-            return _Program(
-                key, path and os.path.join(os.path.dirname(config_path), path), timeout_s
-            )
-
+    def __init__(self, launcher: Launcher, launch: Launch, own: SrunProgram | None) -> None:
         hooks = launch.hooks
         prologs = (
-            of_site("TaskProlog", hooks.task_prolog),
+            _Program("TaskProlog", launcher.site_file(hooks.task_prolog)),
             _Program("--task-prolog", own.task_prolog if own else ""),
         )
         epilogs = (
             _Program("--task-epilog", own.task_epilog if own else "", _USER_EPILOG_TIMEOUT_S),
-            of_site("TaskEpilog", hooks.task_epilog, hooks.epilog_limit_s),
+            _Program("TaskEpilog", launcher.site_file(hooks.task_epilog), hooks.epilog_limit_s),
         )
         self.prologs = [each for each in prologs if each.path]
         self.epilogs = [each for each in epilogs if each.path]

@@ -68,6 +68,10 @@ class Launcher:
             os.seteuid(0)
             os.setegid(gid)
 
+    def site_file(self, name: str) -> str:
+        """A relative name in slurm.conf starts at its folder."""
+        return name and os.path.join(os.path.dirname(self._facts.config_path), name)
+
     def become_owner(self) -> None:
         """For good, in a child."""
         if self._groups is not None:

@@ -1,5 +1,6 @@
 """Runs a site's or a user's program, and hears what it says."""
 
+import codecs
 import os
 import select
 import signal
@@ -43,7 +44,8 @@ def run_program(
             process_group=0 if timeout_s else None,
         )
     except OSError as error:
-        raise ProgramFailed(f"{argv[0]} cannot be run: {error.strerror}", 127) from error
+        why = interpreter_problem(argv[0]) or error.strerror
+        raise ProgramFailed(f"{argv[0]} cannot be run: {why}", 127) from error
     last_line, deadline = b"", time.monotonic() + (timeout_s or float("inf"))
     with process:
         for line in _lines(process, deadline):
@@ -61,6 +63,20 @@ def run_program(
     words = last_line[-300:].decode(errors="replace")
     code = process.returncode if process.returncode > 0 else 128 - process.returncode
     raise ProgramFailed(f"{argv[0]} {fate}" + f": {words}" * bool(words), code)
+
+
+def interpreter_problem(path: str) -> str | None:
+    """What the kernel would report only as a missing file, or a wrong format."""
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(256)
+    except OSError:
+        return None
+    if line.startswith(codecs.BOM_UTF8) or (line.startswith(b"#!") and b"\r" in line):
+        return "it was saved with DOS line breaks or a BOM: convert it with dos2unix"
+    if not line.startswith((b"#!", b"\x7fELF")):
+        return "it does not start with a line like #!/bin/sh"
+    return None
 
 
 def _lines(process: subprocess.Popen[bytes], deadline: float) -> Iterator[bytes]:

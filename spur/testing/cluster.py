@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from spur.conf.model import Config
+from spur.conf.model import Config, NodeConfig
 from spur.host import calls
 from spur.host.actions import plan_hooks
 from spur.host.core.core import Core
@@ -53,13 +53,16 @@ class Cluster:
         """`plugins` come before the configured ones. With `blocking`, teardowns hold nodes."""
         self.config, self.now = config, 1_800_000_000.0
         self.store = MemoryStore()
-        self.nodes = {node.name: FakeNode(node, config) for node in config.nodes}
+        self.nodes = {node.name: self.new_node(node) for node in config.nodes}
         self.hook_calls: list[HookCall] = []
         """Those under way on the controller."""
         self.recorded_calls: list[CallRecord] = []
         self.log: list[str] = []
         self.client = Connection()
-        self._plugins = {**(plugins or {}), **load_plugins(config, picked_plugins(config))}
+        self._given = plugins or {}
+        self._configured = {
+            n: type(p) for n, p in load_plugins(config, picked_plugins(config)).items()
+        }
         self._blocking, self._snapshot_after_bytes = blocking, snapshot_after_bytes
         self._call_ids = itertools.count()
         self.crash_and_recover()
@@ -67,6 +70,9 @@ class Cluster:
     @property
     def state(self) -> State:
         return self.core.world.state
+
+    def new_node(self, node: NodeConfig) -> FakeNode:
+        return FakeNode(node, self.config)
 
     # What users and operators do
 
@@ -77,20 +83,21 @@ class Cluster:
 
     def call(self, request: calls.Request, user: User = ROOT, token: bytes = b"") -> Any:
         """The answer, or None if the call has to wait. Raises Refusal."""
-        call = calls.Call(next(self._call_ids), user, request, token)
-        self.step([Called(self.client, call)])
-        self.deliver_all()
-        return self.answer_to(call.id)
-
-    def answer_to(self, call_id: int | None = None) -> Any:
-        """That of the last call that was answered, by default. Raises Refusal."""
-        replies = reversed(self.client.from_controller)
-        answer = next((reply.answer for reply in replies if call_id in (None, reply.id)), None)
+        answer = self.exchange(request, user, token)
         if isinstance(answer, calls.Verdicts):
             answer = next(filter(None, answer.refusals), answer)
         if isinstance(answer, calls.Refused):
             raise Refusal(answer.code, answer.detail)
         return answer
+
+    def exchange(self, request: calls.Request, user: User = ROOT, token: bytes = b"") -> Any:
+        """The same, with a refusal as an answer."""
+        call = calls.Call(next(self._call_ids), user, request, token)
+        self.step([Called(self.client, call)])
+        self.deliver_all()
+        return next(
+            (r.answer for r in reversed(self.client.from_controller) if r.id == call.id), None
+        )
 
     def job(self, job_id: int) -> Job:
         """As squeue would be told."""
@@ -108,13 +115,13 @@ class Cluster:
         for node in self.nodes.values():
             for key, launch in list(node.running.items()):
                 if (launch.job_id, launch.step_id) == (job_id, step_id):
-                    self.exit_processes(node, StepEnded(*key, **report))
+                    node.exit(StepEnded(*key, **report))
         self.deliver_all()
 
     def end_terminating(self) -> None:
         for node in self.nodes.values():
             for key in list(node.terminating):
-                self.exit_processes(node, StepEnded(*key, _SIGTERM_STATUS))
+                node.exit(StepEnded(*key, _SIGTERM_STATUS))
         self.deliver_all()
 
     def end_hook(self, result: HookResult, node: str = "") -> HookCall:
@@ -131,7 +138,8 @@ class Cluster:
         """Connected nodes keep up their heartbeat meanwhile."""
         until = self.now + seconds
         while self.now < until:
-            self.now = min(until, max(self.now, self.core.wake_at), self.now + 60)
+            beat_s = self.config.node_timeout_s / 3 or seconds
+            self.now = min(until, max(self.now, self.core.wake_at), self.now + beat_s)
             beating = (node.connection for node in self.nodes.values())
             self.step([Reported(each, Vitals()) for each in beating if each and each.is_open])
             self.deliver_all()
@@ -150,10 +158,11 @@ class Cluster:
         for node in self.nodes.values():
             node.connection = None
         self.journal = Journal(self.store, snapshot_after_bytes=self._snapshot_after_bytes)
-        hooks = Hooks(self._plugins)
-        setup = Setup(
-            self.config, hooks, plan_hooks(self.config, hooks, teardown_blocks=self._blocking)
+        hooks = Hooks(
+            {**self._given, **{n: kind(self.config) for n, kind in self._configured.items()}}
         )
+        plan = plan_hooks(self.config, hooks, teardown_blocks=self._blocking)
+        setup = Setup(self.config, hooks, plan, first_job_id=self.config.first_job_id)
         self.core = Core(setup, self.journal.replay(), self.now)
 
     def connect(self, node: FakeNode) -> None:
@@ -164,11 +173,6 @@ class Cluster:
         if connection := node.connection:
             node.connection, connection.is_open = None, False
             self.step([Disconnected(connection)])
-
-    def exit_processes(self, node: FakeNode, report: StepEnded) -> None:
-        node.end(report)
-        if node.connection:
-            node.connection.to_controller.append(Reported(node.connection, report))
 
     def step(self, events: Iterable[Event]) -> None:
         self.carry_out(self.commit(events))
@@ -191,7 +195,7 @@ class Cluster:
                     self.hook_calls.append(effect)
                 case StopCall(call) if call in self.hook_calls:
                     self.hook_calls.remove(call)
-                case CallRecord():
+                case CallRecord(_, result) if result.started_at:
                     self.recorded_calls.append(effect)
                 case Log(_, text):
                     self.log.append(text)

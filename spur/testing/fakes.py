@@ -94,7 +94,7 @@ class FakeNode:
             case Forget(sluid, step_id):
                 self.ended.pop((sluid, step_id), None)
             case CallHook(call) if call.key in self.hook_reports:
-                self._report(self.hook_reports[call.key])
+                self.report(self.hook_reports[call.key])
             case CallHook(call):
                 self.hook_calls[call.key] = call
             case ForgetHook(key):
@@ -106,15 +106,20 @@ class FakeNode:
         report = HookReport(CallRecord(call, result))
         if call.action:
             self.hook_reports[call.key] = report
-        self._report(report)
+        self.report(report)
 
     def restart_daemon(self) -> None:
         """Its steps run on, and its hooks are killed."""
         self.hook_calls, self.hook_reports = {}, {}
 
-    def _report(self, report: HookReport) -> None:
+    def report(self, report: HookReport | StepEnded) -> None:
         if self.connection:
             self.connection.to_controller.append(Reported(self.connection, report))
+
+    def exit(self, report: StepEnded) -> None:
+        """A step's processes exit."""
+        self.end(report)
+        self.report(report)
 
     def end(self, report: StepEnded) -> None:
         key = report.sluid, report.step_id

@@ -257,7 +257,7 @@ class Simulation:
             has_failed = self._is_stormy and self._chance(0.25)
             status = 15 if key in node.terminating else (3 << 8) * has_failed
             report = StepEnded(*key, status, "broken spool" * is_at_fault, is_at_fault)
-            self.cluster.exit_processes(node, report)
+            node.exit(report)
 
     def _node_hook_ends(self, node: FakeNode | None = None) -> None:
         node = node or self._some_node()

@@ -89,7 +89,7 @@ def _picks(pair: Pair, plugin: str) -> bool:
 def _script_problems(name: str, plugin: Plugin) -> list[str]:
     try:
         if plugin.script_name:
-            path = plugin.config.beside(plugin.script_name)
+            path = plugin.script_path
             plugin.check_script(read_script(path), path)
     except ScriptError as error:
         return [f"{name}: {error}"]

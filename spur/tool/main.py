@@ -1,18 +1,15 @@
 """The subcommands of `spur`. Each imports what it needs, so that `--help` is quick."""
 
-import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from spur.cli import discovery
+from spur.tool.hook_commands import hook
+from spur.tool.output import AS_JSON, config_path
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
-_JOB_ID = click.IntRange(1, 2**32)
-_AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -70,64 +67,40 @@ def check(file: Path | None, as_json: bool) -> None:
     """
     from spur.tool.check import check_config
 
-    sys.exit(check_config(file or _config_path(), as_json=as_json))
+    sys.exit(check_config(file or config_path(), as_json=as_json))
+
+
+spur.add_command(hook)
 
 
 @spur.group()
-def hook() -> None:
-    """See what the site's hooks are doing, and what they did."""
+def plugin() -> None:
+    """Start a plugin of your own, and see those that are installed."""
 
 
-@hook.command("list")
-@_AS_JSON
-def list_hooks(as_json: bool) -> None:
-    """Show the calls that are running or waiting. Users see only those of their own jobs."""
-    from spur.tool import hooks
-
-    hooks.list_calls(as_json=as_json)
-
-
-@hook.command()
-@click.argument("job", type=_JOB_ID, required=False)
+@plugin.command("new")
+@click.argument("name", type=click.Path(path_type=Path))
 @click.option(
-    "-n", "--last", type=click.IntRange(1, 10_000), help="How many.  [default: 20; for a job, 1000]"
+    "--hook",
+    "kind",
+    type=click.Choice(["switch", "job_submit", "select", "gres"]),
+    required=True,
+    help="What it is for.",
 )
-@_AS_JSON
-def log(job: int | None, last: int | None, as_json: bool) -> None:
-    """Show a job's recorded calls, each with its input, log lines, output and duration.
+def new_plugin(name: Path, kind: str) -> None:
+    """Write a folder NAME with a working, typed and tested package."""
+    from spur.tool import plugins
 
-    With no JOB it shows the latest, which include submissions that were refused.
-    """
-    from spur.tool import hooks
-
-    hooks.show_log(job, last or (1000 if job else 20), as_json=as_json)
+    plugins.new_plugin(name, kind)
 
 
-def _unsticks(command: Callable[..., None]) -> click.Command:
-    command = click.option("--nodes", metavar="HOSTS", help="Only calls on these nodes.")(command)
-    command = click.option("--hook", "name", metavar="HOOK", help="Only calls of this hook.")(
-        command
-    )
-    return hook.command()(click.argument("job", type=_JOB_ID)(command))
+@plugin.command("list")
+@AS_JSON
+def list_plugins(as_json: bool) -> None:
+    """Show the installed plugins, and which of them slurm.conf picks. None is imported."""
+    from spur.tool import plugins
 
-
-@_unsticks
-def retry(job: int, name: str | None, nodes: str | None) -> None:
-    """Kill a job's outstanding calls and make them again now, with fresh deadlines and retries."""
-    from spur.tool import hooks
-
-    hooks.unstick(job, name, nodes, abandon=False)
-
-
-@_unsticks
-def abandon(job: int, name: str | None, nodes: str | None) -> None:
-    """Kill a job's outstanding calls, and count them as failed.
-
-    The hook's own rules then apply: a setup requeues its job, and a teardown drains its nodes.
-    """
-    from spur.tool import hooks
-
-    hooks.unstick(job, name, nodes, abandon=True)
+    plugins.list_plugins(config_path(), as_json=as_json)
 
 
 @spur.group()
@@ -141,16 +114,12 @@ def new(file: Path | None) -> None:
     """Make the key that a cluster's daemons know each other by, beside slurm.conf by default."""
     from spur.rpc.identity import KEY_FILE, create_key
 
-    file = file or _config_path().with_name(KEY_FILE)
+    file = file or config_path().with_name(KEY_FILE)
     try:
         create_key(file)
     except FileExistsError:
         raise click.ClickException(f"{file} exists; remove it first to replace the key") from None
     click.echo(f"Wrote {file}. Copy it to every host, owned by SlurmUser, with mode 600.")
-
-
-def _config_path() -> Path:
-    return Path(os.fsdecode(discovery.config_path()))
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ def reconnect(cluster, name):
 def test_what_ended_while_a_node_was_away_is_learnt_when_it_returns(cluster):
     ended, running = (cluster.submit(tres_per_node="gres/gpu:a100:1") for _ in range(2))
     cluster.disconnect(node := cluster.nodes["n1"])
-    cluster.exit_processes(node, StepEnded(next(iter(node.running))[0], -5, 3 << 8))
+    node.exit(StepEnded(next(iter(node.running))[0], -5, 3 << 8))
     cluster.advance(200)
     assert cluster.node("n1").states == ("MIXED", "NOT_RESPONDING")
 

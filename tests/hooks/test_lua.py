@@ -83,7 +83,7 @@ def test_a_setup_fails(plugin, job, body, error, message):
 
 def test_an_odd_teardown_result_is_logged_and_only_a_negative_one_fails(plugin, job, caplog):
     plugin(complete="return 5").switch_job_complete(job, None)
-    assert caplog.messages == ["returned 5"]
+    assert caplog.messages == ["returned 5, which counts as success"]
     with pytest.raises(ActionFailed):
         plugin(complete="return -1").switch_job_complete(job, None)
 

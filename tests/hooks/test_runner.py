@@ -3,12 +3,9 @@
 import re
 
 import pytest
-import trio
 
 from spur.host.shell.reload import UnusableHooks
-from tests.live.site import is_alive
-
-pytestmark = pytest.mark.trio
+from tests.live.site import is_alive, wait_until
 
 SCRIPTS = {
     "switch.lua": """
@@ -23,36 +20,34 @@ SCRIPTS = {
 ENDLESS = {"switch.lua": "while true do end", "switch.py": "while True: pass"}
 
 
-async def switched(open_lab, file, text, settings=""):
+def switched(open_lab, file, text, settings=""):
     kind = "lua" if file.endswith("lua") else "python"
-    return await open_lab(f"SwitchType={kind} {settings}", **{file.replace(".", "_"): text})
+    return open_lab(f"SwitchType={kind} {settings}", **{file.replace(".", "_"): text})
 
 
-async def lines_of_a_setup(lab):
+def lines_of_a_setup(lab):
     job = lab.submit(network="x")
-    await lab.settle()
+    lab.settle()
     return next(each.result.lines for each in lab.recorded_calls if each.call.job_id == job)
 
 
 @pytest.mark.parametrize("file", SCRIPTS)
-async def test_a_bad_edit_keeps_the_last_good_script(open_lab, tmp_path, caplog, file):
-    lab = await switched(
-        open_lab, file, SCRIPTS[file].format(1), "SlurmctldParameters=switch_timeout=1"
-    )
+def test_a_bad_edit_keeps_the_last_good_script(open_lab, tmp_path, caplog, file):
+    lab = switched(open_lab, file, SCRIPTS[file].format(1), "SlurmctldParameters=switch_timeout=1")
     path = tmp_path / file
     whole = path.read_text().replace("version 1", "version 2")
     path.write_text(whole)
-    assert await lines_of_a_setup(lab) == ("version 2",)
+    assert lines_of_a_setup(lab) == ("version 2",)
 
     first_function = whole.strip().splitlines()[0]
     for edit in (whole[:20], "", first_function, "nope()", ENDLESS[file], None):
         caplog.clear()
         path.unlink() if edit is None else path.write_text(edit)
-        assert [await lines_of_a_setup(lab) for _ in range(2)] == [("version 2",)] * 2
+        assert [lines_of_a_setup(lab) for _ in range(2)] == [("version 2",)] * 2
         assert len(re.findall(rf"{file}.*, using previous script", caplog.text)) == 1
 
     path.write_text(whole.replace("version 2", "version 3"))
-    assert await lines_of_a_setup(lab) == ("version 3",)
+    assert lines_of_a_setup(lab) == ("version 3",)
 
 
 @pytest.mark.parametrize(
@@ -72,20 +67,20 @@ async def test_a_bad_edit_keeps_the_last_good_script(open_lab, tmp_path, caplog,
         ),
     ],
 )
-async def test_a_script_that_does_not_load_is_placed(open_lab, file, text, problem):
+def test_a_script_that_does_not_load_is_placed(open_lab, file, text, problem):
     with pytest.raises(UnusableHooks) as refusal:
-        await switched(open_lab, file, text)
+        switched(open_lab, file, text)
     assert problem in refusal.value.problems[0]
 
 
-async def test_calls_overlap_in_processes_of_their_own(open_lab, tmp_path):
+def test_calls_overlap_in_processes_of_their_own(open_lab, tmp_path):
     """Each call waits until all have begun, so none would end if they ran in turn."""
     (begun := tmp_path / "begun").mkdir()
     wait = f"touch {begun}/$PPID; until [ $(ls {begun} | wc -l) = 8 ]; do sleep 0.01; done"
     script = f"function slurm_switch_job_start() os.execute([=[{wait}]=]) return 0 end"
-    lab = await switched(open_lab, "switch.lua", script)
+    lab = switched(open_lab, "switch.lua", script)
     jobs = [lab.submit(network="x") for _ in range(8)]
-    await lab.settle()
+    lab.settle()
     assert {lab.job(job).state for job in jobs} == {"RUNNING"}
 
 
@@ -99,40 +94,38 @@ async def test_calls_overlap_in_processes_of_their_own(open_lab, tmp_path):
         ("switch.py", "def switch_job_start():\n  for i in range(1, 9999): print(i)"),
     ],
 )
-async def test_a_flood_of_log_lines_is_cut(open_lab, caplog, file, text):
-    lines = await lines_of_a_setup(await switched(open_lab, file, text))
+def test_a_flood_of_log_lines_is_cut(open_lab, caplog, file, text):
+    lines = lines_of_a_setup(switched(open_lab, file, text))
     assert lines[-2:] == ("1000", "all after 1,000 lines is dropped")
     assert (len(lines), len(caplog.messages)) == (200, 1001)
 
 
-async def test_a_child_that_is_left_behind_delays_nothing_and_is_killed(open_lab):
+def test_a_child_that_is_left_behind_delays_nothing_and_is_killed(open_lab):
     script = """function slurm_switch_job_start()
       print(io.popen("sleep 600 & echo $!"):read("l"))
       return 0
     end"""
-    (pid,) = await lines_of_a_setup(await switched(open_lab, "switch.lua", script))
-    with trio.fail_after(30):
-        while is_alive(int(pid)):
-            await trio.sleep(0.01)
+    (pid,) = lines_of_a_setup(switched(open_lab, "switch.lua", script))
+    wait_until(lambda: not is_alive(int(pid)))
 
 
-async def test_a_file_that_a_script_leaves_open_is_written(open_lab, tmp_path):
+def test_a_file_that_a_script_leaves_open_is_written(open_lab, tmp_path):
     script = (
         f"function slurm_switch_job_start() io.open('{tmp_path}/f', 'w'):write('x') return 0 end"
     )
-    await lines_of_a_setup(await switched(open_lab, "switch.lua", script))
+    lines_of_a_setup(switched(open_lab, "switch.lua", script))
     assert (tmp_path / "f").read_text() == "x"
 
 
-async def test_python_sees_clean_values(open_lab):
+def test_python_sees_clean_values(open_lab):
     script = """
         def switch_job_start(job):
             print(job.account, job.id, job.nodes, job.gpus, job.time_limit_min, job.shares[0].cpus)
             job.acount
     """
-    lab = await switched(open_lab, "switch.py", script)
+    lab = switched(open_lab, "switch.py", script)
     lab.submit(network="x", tres_per_job="gres/gpu:5")
-    await lab.settle()
+    lab.settle()
     result = lab.recorded_calls[0].result
     assert result.lines == ("None 1 ['n1', 'n2'] 5 60 1",)
     assert re.search(r"switch\.py:4: AttributeError.*acount", result.message)

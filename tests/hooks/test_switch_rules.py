@@ -5,13 +5,11 @@ import re
 from typing import NamedTuple
 
 import pytest
-import trio
 
 from spur.host import calls
 from spur.host.calls import JobRef
 from spur.testing.cluster import ROOT
-
-pytestmark = pytest.mark.trio
+from tests.live.site import wait_until
 
 # A job's network names what its setup does, and its comment what its teardown does.
 LUA = """
@@ -49,6 +47,11 @@ WAYS = {
     "slow": ("wait() return 0, { key = 7 }", "wait(); return {'key': 7}"),
     "slow_decline": ("wait() return 0", "wait()"),
     "fail": ("return slurm.ERROR, { key = 7 }", "raise ActionFailed('no')"),
+    "negative": ("return -1", "return -1"),
+    "deep": (
+        "local t = {} for _ = 1, 17 do t = { t } end return 0, t",
+        "return eval('[' * 17 + ']' * 17)",
+    ),
     "again": ("return slurm.EAGAIN", "raise TryAgain"),
     "positive": ("return 5", "return 5"),
     "text": ("return 'done'", "return 'done'"),
@@ -76,14 +79,16 @@ FAILED = "CANCELLED", "switch setup failed"
 SETUPS = {
     "manage": Setup("COMPLETED", "None", ["7"]),
     "succeed": Setup("COMPLETED", "None", []),
-    **dict.fromkeys(("fail", "again", "error"), Setup(*FAILED, [])),
-    **dict.fromkeys(("cycle", "code", "huge", "hog", "exit", "crash"), Setup(*FAILED, ["nothing"])),
+    **dict.fromkeys(("fail", "negative", "again", "error"), Setup(*FAILED, [])),
+    **dict.fromkeys(
+        ("cycle", "deep", "code", "huge", "hog", "exit", "crash"), Setup(*FAILED, ["nothing"])
+    ),
     "loop": Setup("CANCELLED", "switch setup timed out", ["nothing"]),
 }
 TEARDOWN_FAILED = "switch teardown failed for JobId="
 TEARDOWNS = {
     **dict.fromkeys(("succeed", "positive", "text", "exit")),
-    **dict.fromkeys(("fail", "error", "exit_badly", "crash"), TEARDOWN_FAILED),
+    **dict.fromkeys(("fail", "negative", "error", "exit_badly", "crash"), TEARDOWN_FAILED),
     **dict.fromkeys(("again", "exit_again"), "switch teardown still not done after"),
     "loop": "switch completion did not report within 1 s",
 }
@@ -92,16 +97,16 @@ TEARDOWNS = {
 
 @pytest.fixture(params=LANGUAGES)
 def switched(request, open_lab, tmp_path):
-    async def switched(*, blocks=False, timeout_s=1, more=""):
+    def switched(*, blocks=False, timeout_s=1, more=""):
         given = {"folder": tmp_path, "blocks": str(blocks).lower()}
         settings = f"SlurmctldParameters=switch_timeout={timeout_s}{more}\nSwitchType="
         if request.param == "lua":
             ways = "\n".join(f"{name} = function() {lua} end," for name, (lua, _) in WAYS.items())
-            return await open_lab(settings + "lua", switch_lua=LUA.format(ways=ways, **given))
+            return open_lab(settings + "lua", switch_lua=LUA.format(ways=ways, **given))
         ways = "\n".join(f"def _{name}(): {python}" for name, (_, python) in WAYS.items())
         is_async = request.param == "async"
         given |= {"kind": "async " * is_async + "def", "pause": "await trio.sleep(0); " * is_async}
-        return await open_lab(settings + "python", switch_py=PYTHON.format(ways=ways, **given))
+        return open_lab(settings + "python", switch_py=PYTHON.format(ways=ways, **given))
 
     return switched
 
@@ -116,19 +121,17 @@ def said(caplog, job, what):
     return [line.split() for line in found]
 
 
-async def until_said(caplog, job, what, times=1):
-    with trio.fail_after(30):
-        while len(said(caplog, job, what)) < times:
-            await trio.sleep(0.005)
+def until_said(caplog, job, what, times=1):
+    wait_until(lambda: len(said(caplog, job, what)) >= times)
 
 
-async def test_setup_outcomes(switched, caplog, tmp_path):
-    lab = await switched()
+def test_setup_outcomes(switched, caplog, tmp_path):
+    lab = switched()
     jobs = {way: submit(lab, way, requeue=False) for way in SETUPS}
-    await lab.settle()
+    lab.settle()
     for job in jobs.values():
         lab.end_step(job)
-    await lab.settle()
+    lab.settle()
 
     script = next(tmp_path.glob("switch.*")).read_text().splitlines()
     for way, job in jobs.items():
@@ -144,45 +147,44 @@ async def test_setup_outcomes(switched, caplog, tmp_path):
     assert {lab.node(name).states for name in lab.nodes} == {("IDLE",)}
 
 
-async def test_a_batch_job_is_requeued_and_in_the_end_held_with_the_scripts_message(switched):
-    lab = await switched(more=" MaxBatchRequeue=1")
+def test_a_batch_job_is_requeued_and_in_the_end_held_with_the_scripts_message(switched):
+    lab = switched(more=" MaxBatchRequeue=1")
     job = submit(lab, "error")
-    await lab.settle()
+    lab.settle()
     assert (lab.job(job).state, lab.job(job).restarts, lab.job(job).hold) == ("PENDING", 1, 0)
     lab.advance(120)
-    await lab.settle()
+    lab.settle()
     assert re.match(
         r"switch setup failed, requeued held: .*switch\.\w+:\d+: .*nope", lab.job(job).reason
     )
 
 
 @pytest.mark.parametrize(("way", "teardowns"), [("slow", ["7"]), ("slow_decline", [])])
-async def test_a_job_that_ends_during_its_setup(switched, caplog, tmp_path, way, teardowns):
-    lab = await switched(timeout_s=30)
+def test_a_job_that_ends_during_its_setup(switched, caplog, tmp_path, way, teardowns):
+    lab = switched(timeout_s=30)
     job = submit(lab, way)
     lab.call(calls.Cancel((JobRef(job),)))
     assert (lab.job(job).state, lab.node("n3").states) == ("COMPLETING", ("IDLE", "COMPLETING"))
     (tmp_path / "go").touch()
-    await lab.settle()
+    lab.settle()
     assert [words[1] for words in said(caplog, job, "teardown")] == teardowns
     assert (lab.job(job).state, lab.node("n3").states) == ("CANCELLED", ("IDLE",))
 
 
-async def test_a_setup_past_its_deadline_is_dead_before_its_teardown(switched, caplog, tmp_path):
-    lab = await switched()
-    job = submit(lab, "slow", requeue=False)
-    await until_said(caplog, job, "teardown")
+def test_a_setup_past_its_deadline_is_dead_before_its_teardown(switched, caplog, tmp_path):
+    lab = switched()
+    submit(lab, "slow", requeue=False)
+    lab.settle()
     (tmp_path / "go").touch()
-    await lab.settle()
     assert [record.result.ending for record in lab.recorded_calls] == ["timed out", "succeeded"]
 
 
 @pytest.mark.parametrize("blocks", [True, False])
-async def test_teardown_outcomes(switched, caplog, blocks):
-    lab = await switched(blocks=blocks)
+def test_teardown_outcomes(switched, caplog, blocks):
+    lab = switched(blocks=blocks)
     for way, complaint in TEARDOWNS.items():
         job = submit(lab, teardown=way)
-        await lab.settle()
+        lab.settle()
         lab.log.clear()
         lab.end_step(job)
         while_called = lab.job(job).state, lab.node("n3").states
@@ -190,7 +192,7 @@ async def test_teardown_outcomes(switched, caplog, blocks):
             ("COMPLETING", ("IDLE", "COMPLETING")) if blocks else ("COMPLETED", ("IDLE",))
         )
         for _ in range(3):
-            await lab.settle()
+            lab.settle()
             lab.advance(30)
 
         times = 3 if blocks and "again" in way else 1
@@ -206,35 +208,35 @@ async def test_teardown_outcomes(switched, caplog, blocks):
             lab.call(calls.UpdateNodes("n3", "RESUME"))
 
 
-async def test_a_failed_teardown_may_just_release(switched):
-    lab = await switched(blocks=True, more=",switch_drain_on_failure=no,switch_retries=0")
+def test_a_failed_teardown_may_just_release(switched):
+    lab = switched(blocks=True, more=",switch_drain_on_failure=no,switch_retries=0")
     job = submit(lab, teardown="again")
-    await lab.settle()
+    lab.settle()
     lab.end_step(job)
-    await lab.settle()
+    lab.settle()
     assert (lab.job(job).state, lab.node("n3").states) == ("COMPLETED", ("IDLE",))
 
 
-async def test_recovery(switched, caplog, tmp_path):
-    lab = await switched(timeout_s=30)
+def test_recovery(switched, caplog, tmp_path):
+    lab = switched(timeout_s=30)
     running, unheld = submit(lab), submit(lab, teardown="slow_decline", required_nodes="n1")
     declined = submit(lab, "succeed")
-    await lab.settle()
+    lab.settle()
     lab.end_step(unheld)
     starting, ended = submit(lab, "slow"), submit(lab, "slow", required_nodes="n2")
     for job, what in ((starting, "setup"), (ended, "setup"), (unheld, "teardown")):
-        await until_said(caplog, job, what)
+        until_said(caplog, job, what)
     lab.call(calls.Cancel((JobRef(ended),)))
 
     lab.crash_and_recover()
     assert lab.job(starting).state == "CONFIGURING"
     assert all("COMPLETING" in lab.node(name).states for name in ("n1", "n2"))
-    await until_said(caplog, starting, "setup", 2)
+    until_said(caplog, starting, "setup", 2)
     (tmp_path / "go").touch()
-    await lab.settle()
+    lab.settle()
     for job in (running, declined, starting):
         lab.end_step(job)
-    await lab.settle()
+    lab.settle()
 
     expected = {
         running: (1, ["7"]),
@@ -250,28 +252,28 @@ async def test_recovery(switched, caplog, tmp_path):
     assert {lab.node(name).states for name in lab.nodes} == {("IDLE",)}
 
 
-async def test_a_restart_resets_the_count_of_retries(switched, caplog):
-    lab = await switched(blocks=True, more=",switch_retries=1")
+def test_a_restart_resets_the_count_of_retries(switched, caplog):
+    lab = switched(blocks=True, more=",switch_retries=1")
     job = submit(lab, teardown="again")
-    await lab.settle()
+    lab.settle()
     lab.end_step(job)
-    await lab.settle()
+    lab.settle()
     lab.crash_and_recover()
-    await lab.settle()
+    lab.settle()
     assert (len(said(caplog, job, "teardown")), lab.job(job).state) == (2, "COMPLETING")
     lab.advance(30)
-    await lab.settle()
+    lab.settle()
     assert (len(said(caplog, job, "teardown")), lab.node("n3").states) == (3, ("IDLE", "DRAIN"))
 
 
 @pytest.mark.parametrize(("change", "after"), [("DRAIN", ("IDLE", "DRAIN")), ("DOWN", ("DOWN",))])
-async def test_what_is_done_to_a_held_node_stands(switched, tmp_path, change, after):
-    lab = await switched(blocks=True, timeout_s=30)
+def test_what_is_done_to_a_held_node_stands(switched, tmp_path, change, after):
+    lab = switched(blocks=True, timeout_s=30)
     job = submit(lab, teardown="slow_decline")
-    await lab.settle()
+    lab.settle()
     lab.end_step(job)
     lab.call(calls.UpdateNodes("n3", change, "repair"), ROOT)
     assert "COMPLETING" in lab.node("n3").states
     (tmp_path / "go").touch()
-    await lab.settle()
+    lab.settle()
     assert lab.node("n3").states == after

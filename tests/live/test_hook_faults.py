@@ -1,5 +1,7 @@
 """Faults with hooks that operators have met in the field, and reconfiguring."""
 
+import signal
+
 import pytest
 
 from tests.live.site import is_alive, wait_until
@@ -124,3 +126,23 @@ def test_reconfigure_applies_hooks_everywhere_or_nowhere(new_site):
         ["n1", "n2"],
     )
     assert site.sh("sinfo -ho %t") == "idle"
+
+
+def test_a_controller_that_was_held_up_does_not_blame_the_hook(new_site):
+    site = new_site("PrologSlurmctld=wait PrologTimeout=1", nodes=1)
+    site.program("wait", WAIT)
+    job = site.start().submit("--wrap true")
+    site.wait_for_pid("pids")
+    site.daemons["controller"].send_signal(signal.SIGSTOP)
+    site.sh("touch go; sleep 2")
+    site.daemons["controller"].send_signal(signal.SIGCONT)
+    site.wait_for(job, "COMPLETED")
+    assert site.field(job, "RestartCnt") == "0"
+
+
+def test_a_program_saved_on_windows_is_named(new_site):
+    site = new_site(nodes=1).start()
+    site.program("prolog", "true")
+    site.sh("sed -i 's/$/\\r/' prolog")
+    site.configure("Prolog=prolog")
+    assert "DOS line breaks" in site.run("scontrol reconfigure").stderr

@@ -11,7 +11,7 @@ def variables(site, context):
 
 def test_each_runs_in_its_turn_with_its_variables(new_site, tmp_path):
     keys = "PrologSlurmctld EpilogSlurmctld Epilog TaskProlog TaskEpilog SrunProlog SrunEpilog"
-    settings = " ".join(f"{key}={tmp_path}/note" for key in keys.split())
+    settings = " ".join(f"{key}=note" for key in keys.split())
     site = new_site(f"{settings} Prolog=prolog.d/* Prolog=note", nodes=1)
     site.program(
         "note", 'echo "$SLURM_SCRIPT_CONTEXT $*" >> order; env > $SLURM_SCRIPT_CONTEXT.env'
@@ -80,7 +80,7 @@ def test_a_failed_epilog_of_a_task_or_of_srun_is_only_told(site):
 
 def test_mail(new_site):
     site = new_site("MailProg=mailer MailDomain=example.org", nodes=1)
-    site.program("mailer", 'echo "$2|$3|$SLURM_JOB_MAIL_TYPE" >> mail')
+    site.program("mailer", '(sleep 0.2; echo "$2|$3|$SLURM_JOB_MAIL_TYPE" >> mail) &')
     site.start().run("sbatch -W --mail-type=FAIL -J $'a\\nb' --wrap 'exit 3'")
     line = wait_until(lambda: site.read("mail"))
     assert line.startswith("Slurm Job_id=1 Name=a\\nb Failed, Run time 00:00:0")

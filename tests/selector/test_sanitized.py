@@ -49,5 +49,6 @@ def test_properties_hold_with_no_memory_error_or_undefined_behaviour(tmp_path):
         LD_PRELOAD=run("cc", "-print-file-name=libasan.so"),
         ASAN_OPTIONS="detect_leaks=0",
         PYTHONMALLOC="malloc",  # So that the arrays that Python passes in are guarded too.
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
     assert "6 passed" in output

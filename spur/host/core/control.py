@@ -180,6 +180,7 @@ def _modify(world: World, user: User, job: Job, wish: JobRequest, holds_as_user:
     changes = {name: value for name, value in asdict(wish).items() if value is not None}
     del changes["messages"]
     hold = changes.pop("hold", None)
+    hold = changes.pop("admin_hold", None) or hold
     if (hold and job.is_active) or (
         job.phase is not Phase.PENDING and not _CHANGEABLE_WHILE_RUNNING.issuperset(changes)
     ):
@@ -197,7 +198,7 @@ def _modify(world: World, user: User, job: Job, wish: JobRequest, holds_as_user:
         _update(world, job, wish, with_changes(job.spec, changes))
     if hold is not None:
         by = _hold_by(world, user, job, as_user=holds_as_user) if hold else Hold.NONE
-        _set_hold(world, job, by)
+        _set_hold(world, job, Hold.ADMIN if wish.admin_hold else by)
 
 
 def _update(world: World, job: Job, wish: JobRequest, spec: JobSpec) -> None:

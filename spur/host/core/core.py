@@ -5,9 +5,8 @@ else is raised here is a fault in Spur, and the shell stops without committing.
 """
 
 from collections.abc import Iterable
-from functools import partial
 
-from spur.host.core import actions, calling, health, mail, nodes
+from spur.host.core import actions, calling, health, nodes
 from spur.host.core.desk import Desk
 from spur.host.core.events import (
     Called,
@@ -36,7 +35,6 @@ NODES_EXPECTED_S = 10
 class Core:
     def __init__(self, setup: Setup, rows: Changes, now: float) -> None:
         self.world = recover(setup, rows, now)
-        self.world.state.jobs.watch(partial(mail.job_changed, self.world))
         self._desk = Desk(self.world)
         self.wake_at = now
         """When `step` must be called even if nothing has happened."""

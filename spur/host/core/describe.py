@@ -11,7 +11,7 @@ from spur.conf.model import Value
 from spur.conf.units import UNLIMITED
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.placement import Share
-from spur.host.records import Job, Node, Partition
+from spur.host.records import Hold, Job, Node, Partition
 from spur.host.sluid import format_sluid
 from spur.host.specs import JobSpec, Resources, Script
 from spur.host.views import Asked, JobView, NodeShare, Origin, PartitionView
@@ -68,6 +68,7 @@ def job_view(job: Job) -> JobView:
         "time_limit_min": job.time_limit_min,
         "priority": job.priority,
         "hold": bool(job.hold),
+        "admin_hold": job.hold is Hold.ADMIN,
         "requeue": job.requeueable,
         "cpus_per_task": demand.cpus_per_task,
         "min_cpus": demand.least_tasks * demand.cpus_per_task,

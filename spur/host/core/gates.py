@@ -154,7 +154,9 @@ class Gates:
 
     def call_ended(self, call: HookCall, result: HookResult) -> Screening | None:
         """The screening, if that was its last call."""
-        if not (screening := self._by_number.get(call.run)) or screening.go_on(result):
+        if not (screening := self._by_number.get(call.run)):
+            self._world.effects.append(CallRecord(call, result))
+        if not screening or screening.go_on(result):
             return None
         return self._remove(screening.called.peer, screening.called.call.id)
 

@@ -23,9 +23,8 @@ def answer(
         case calls.Ping():
             return calls.Done()
         case calls.ShowConfig():
-            next_job_id = max(world.counters.next_job_id, world.setup.first_job_id)
             values = dict(settings.show(world.config))
-            return calls.Settings(values | {"NEXT_JOB_ID": str(next_job_id)})
+            return calls.Settings(values | {"NEXT_JOB_ID": str(world.next_job_id)})
         case calls.ListJobs():
             return list_jobs(world, query)
         case calls.ListNodes():

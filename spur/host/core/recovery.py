@@ -1,9 +1,12 @@
 """Builds the world at start from the stored rows and the configuration as it is now."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from spur.conf.model import NodeConfig
-from spur.host.core import actions, endings, nodes
+from spur.host.core import actions, endings, mail, nodes
+from spur.host.core.notices import Notices
 from spur.host.core.state import State
 from spur.host.core.world import Setup, World
 from spur.host.records import Changes, Job, Node, Partition, Service
@@ -15,6 +18,8 @@ def recover(setup: Setup, rows: Changes, now: float) -> World:
     _apply_nodes(setup, state, now)
     _apply_partitions(setup, state)
     world = World(setup, state, now)
+    state.jobs.watch(partial(mail.job_changed, world))
+    Notices(world)
 
     for name, partition in state.partitions.rows.items():
         if partition.state_override:

@@ -16,6 +16,7 @@ from spur.host.records import (
     Node,
     Part,
     Partition,
+    PluginRow,
     Receipt,
     Step,
 )
@@ -24,6 +25,10 @@ Key = TypeVar("Key")
 Row = TypeVar("Row")
 
 _SLICE_BYTES = 4 << 20
+
+
+def digest_of(blob: bytes) -> bytes:
+    return hashlib.blake2b(blob, digest_size=16).digest()
 
 
 class Table(Generic[Key, Row]):
@@ -92,6 +97,7 @@ class State:
         self.receipts: Table[bytes, Receipt] = Table(rows.receipts)
         self.blobs: Table[bytes, bytes] = Table(rows.blobs)
         self.counters: Table[str, Counters] = Table(rows.counters)
+        self.plugin_rows: Table[tuple[str, str], PluginRow] = Table(rows.plugin_rows)
         self._tables: dict[str, Table[Any, Any]] = {name: getattr(self, name) for name in TABLES}
 
         self.steps_of_job = Index(self.steps, lambda step: step.job_id)
@@ -111,8 +117,10 @@ class State:
         return [self.jobs[job_id] for job_id in job.group or (job.id,)]
 
     def intern(self, blob: bytes) -> bytes:
-        """The digest under which `blob` is kept for as long as a job or step names it."""
-        digest = hashlib.blake2b(blob, digest_size=16).digest()
+        return self.keep_blob(digest_of(blob), blob)
+
+    def keep_blob(self, digest: bytes, blob: bytes) -> bytes:
+        """For as long as a job or step names its digest."""
         if digest not in self.blobs.rows:
             self.blobs[digest] = blob
         return digest

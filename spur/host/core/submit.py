@@ -6,10 +6,13 @@ from msgspec.structs import replace
 
 from spur.host import limits
 from spur.host.calls import Submit, Submitted
+from spur.host.core.describe import job_view
 from spur.host.core.routes import could_run, find_routes
+from spur.host.core.state import digest_of
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
-from spur.host.records import Hold, Job
+from spur.host.records import Counters, Hold, Job
+from spur.host.sluid import next_sluid
 from spur.host.specs import JobSpec, User
 
 # Mail programs take a leading `-` as an option, and `|` or `/` as a command or file.
@@ -43,16 +46,15 @@ def submit(world: World, user: User, sent: Submit, screened: Submit | None = Non
     if len(firsts) > 1 and not could_run(world, firsts):
         raise Refusal(ErrorCode.NO_SUCH_NODES, "the components do not fit side by side")
 
-    ids = tuple(world.new_job_id() for _ in specs)
-    program, environment = map(world.state.intern, (request.program, request.environment))
-    hold = Hold.NONE
-    if any(spec.hold for spec in specs):  # The owner cannot lift a hold that a hook has put on.
-        hold = Hold.USER if any(spec.hold for spec in sent.specs) else Hold.ADMIN
+    ids = tuple(range(world.next_job_id, world.next_job_id + len(specs)))
+    program, environment = map(digest_of, (request.program, request.environment))
+    hold = max(Hold.ADMIN if spec.admin_hold else Hold(spec.hold) for spec in specs)
+    jobs, sluid = [], world.counters.last_sluid
     for job_id, spec, its_routes in zip(ids, specs, routes, strict=True):
         requeue = world.config.job_requeue if spec.requeue is None else spec.requeue
-        world.state.jobs[job_id] = Job(
+        job = Job(
             job_id,
-            world.new_sluid(),
+            sluid := next_sluid(world.config.cluster_name, sluid, world.now),
             user,
             spec,
             its_routes,
@@ -66,6 +68,15 @@ def submit(world: World, user: User, sent: Submit, screened: Submit | None = Non
             priority=spec.priority or 1,
             eligible_at=max(world.now, spec.begin_at),
         )
+        jobs.append(job)
+        if world.has_admission:
+            world.hooks.admit_job(job_view(job))
+
+    world.state.counters[""] = Counters(ids[-1] + 1, sluid)
+    world.state.keep_blob(program, request.program)
+    world.state.keep_blob(environment, request.environment)
+    for job in jobs:
+        world.state.jobs[job.id] = job
     return Submitted(ids[0], tuple(warnings))
 
 

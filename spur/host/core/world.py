@@ -62,7 +62,7 @@ class Link:
 class World:
     def __init__(self, setup: Setup, state: State, now: float) -> None:
         self.setup, self.config, self.hooks = setup, setup.config, setup.hooks
-        self.plan = setup.plan
+        self.plan, self.has_admission = setup.plan, bool(setup.hooks.implementers("admit_job"))
         self.state, self.now, self.started_at = state, now, now
         self.effects: list[Effect] = []
         self.queue = Queue()
@@ -113,10 +113,9 @@ class World:
     def counters(self) -> Counters:
         return self.state.counters.get("") or Counters()
 
-    def new_job_id(self) -> int:
-        job_id = max(self.counters.next_job_id, self.setup.first_job_id)
-        self.state.counters[""] = Counters(job_id + 1, self.counters.last_sluid)
-        return job_id
+    @property
+    def next_job_id(self) -> int:
+        return max(self.counters.next_job_id, self.setup.first_job_id)
 
     def new_sluid(self) -> int:
         sluid = next_sluid(self.config.cluster_name, self.counters.last_sluid, self.now)

@@ -11,6 +11,7 @@ from spur.host.hook_calls import GATES, CallKey, Ending, HookCall, HookResult
 from spur.host.runner.runner import HookRunner, Session
 
 MAX_CALLS_AT_ONCE = 512
+MAX_MAILS_AT_ONCE = 16
 
 _SPARE_DELAY_S = 0.02  # By then the job that waited for the call has had the CPUs.
 _BATCH_CALLS, _BATCH_BYTES = 128, 1 << 20
@@ -26,6 +27,8 @@ class Dispatcher:
     ) -> None:
         self._runner, self._tasks, self._deliver = runner, tasks, deliver
         self._slots, self._serial = trio.Semaphore(MAX_CALLS_AT_ONCE), trio.Lock()
+        self._mail_slots = trio.Semaphore(MAX_MAILS_AT_ONCE)
+        """Apart, since any user can ask for much mail, and no job waits for it."""
         self._running: dict[CallKey, tuple[trio.CancelScope, trio.Event]] = {}
         self._dying: defaultdict[int, set[trio.Event]] = defaultdict(set)
         """Calls that have been stopped and may not be dead yet, by their run."""
@@ -59,7 +62,8 @@ class Dispatcher:
                 with stop:
                     for earlier in list(self._dying.get(call.run, ())):
                         await earlier.wait()
-                    for limit in [self._serial] * is_serial + [self._slots]:
+                    slots = self._mail_slots if call.hook == "send_mail" else self._slots
+                    for limit in (self._serial, slots) if is_serial else (slots,):
                         await held.enter_async_context(limit)
                     result = await session.call(call)
                 if stop.cancelled_caught:
@@ -106,5 +110,5 @@ class _Gate:
         return batch
 
     def _ended(self, call: HookCall, result: HookResult) -> None:
-        if self.waiting.pop(call.run, None):
-            self._deliver(call, result)
+        self.waiting.pop(call.run, None)
+        self._deliver(call, result)

@@ -20,6 +20,8 @@ def _speak(_: object = None) -> None:
 
 
 def _on_signal(number: int) -> None:
+    if signal.sigpending():  # Speaking has crashed. The first signal must stay the cause of death.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _FATAL)
     _libc.signal(number, None)
     signal.raise_signal(number)  # It stays blocked until this handler returns.
     _speak()

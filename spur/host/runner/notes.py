@@ -39,6 +39,10 @@ class Finished(Value, frozen=True, tag=True):
     result: HookResult
 
 
+class HandedBack(Value, frozen=True, tag=True):
+    """The rest of a batch is not called. By now, some of it may no longer be wanted."""
+
+
 class LogLine(Value, frozen=True, tag=True):
     level: int
     text: str
@@ -55,7 +59,7 @@ class Exited(Value, frozen=True, tag=True):
     """Negative for a signal."""
 
 
-Note = Finished | LogLine | LastWords | Exited
+Note = Finished | HandedBack | LogLine | LastWords | Exited
 
 _encode = msgspec.msgpack.Encoder().encode
 

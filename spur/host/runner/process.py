@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import select
 import signal
 import socket
@@ -15,7 +16,16 @@ from msgspec.structs import replace
 
 from spur import frames
 from spur.host.hook_calls import Ending, HookCall, HookResult
-from spur.host.runner.notes import Exited, Finished, LastWords, Loaded, LogLine, Note, framed
+from spur.host.runner.notes import (
+    Exited,
+    Finished,
+    HandedBack,
+    LastWords,
+    Loaded,
+    LogLine,
+    Note,
+    framed,
+)
 
 KEPT_LINES = 200
 
@@ -55,8 +65,8 @@ class HookProcess:
             while unsent:  # If this fails, reading will tell.
                 unsent = unsent[await self._leash.send(unsent) :]
 
-    async def result(self, call: HookCall, patience_s: float = 0.5) -> HookResult:
-        """Of the next call that was sent. The process keeps the deadline, and this backs it up."""
+    async def result(self, call: HookCall, patience_s: float = 0.5) -> HookResult | None:
+        """Of the next call, unless it is handed back. This only backs up the process's deadline."""
         deadline = trio.current_time() + (call.timeout_s + patience_s if call.timeout_s else 1e9)
         line = self.loaded.hooks.get(call.hook)
         place = f"{self.loaded.path}:{line}" if line else self.loaded.path
@@ -70,6 +80,8 @@ class HookProcess:
                     if result.ending is Ending.LOST:
                         await self.kill()
                     return self._completed(result)
+                case HandedBack():
+                    return None
                 case Exited(code):
                     self.close()
                     return self._completed(_death(call, place, code))
@@ -94,11 +106,17 @@ class HookProcess:
         self.close()
 
     async def _next_note(self, deadline: float) -> Note | None:
-        with trio.move_on_at(deadline), contextlib.suppress(OSError, ValueError):
-            if self._calls_left > 1:  # Waking for each result would cost more than its call.
-                await trio.sleep(min(self._calls_left * _QUICK_CALL_S, _LONGEST_LINGER_S))
-            while not self._notes and (data := await self._leash.recv(1 << 16)):
+        if self._calls_left > 1:  # Waking for each result would cost more than its call.
+            await trio.sleep(min(self._calls_left * _QUICK_CALL_S, _LONGEST_LINGER_S))
+        while not self._notes:
+            with trio.move_on_at(deadline):
+                await trio.lowlevel.wait_readable(self._leash)
+            try:  # Also after the deadline, as it may be this daemon that was held up.
+                if not (data := os.read(self._leash.fileno(), 1 << 16)):
+                    break
                 self._notes += [body for _, body in self._reader.feed(data)]
+            except (OSError, ValueError):
+                break
         return self._take_note() if self._notes else None
 
     def _take_note(self) -> Note | None:

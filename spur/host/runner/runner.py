@@ -144,6 +144,7 @@ class HookRunner:
                 result = await process.result(call, patience_s=_ZYGOTE_PATIENCE_S)
         except OSError as error:
             raise CannotLoad(f"cannot start a process: {error}") from error
+        assert result
         if not result.value:
             raise CannotLoad(result.message or f"its top level {result.ending}")
         return msgspec.msgpack.decode(result.value, type=Loaded)
@@ -185,7 +186,7 @@ class Session:
     async def call_each(
         self, calls: Sequence[HookCall], deliver: Callable[[HookCall, HookResult], None]
     ) -> None:
-        """All are for one hook. If one ends the process, those after it are not made."""
+        """All are for one hook. None is made after one that is slow, or ends the process."""
         try:
             process = await self._process_for(calls[0].hook)
         except (CannotLoad, OSError) as error:
@@ -195,8 +196,9 @@ class Session:
         if process:
             await process.send(calls)
         for call in calls:
-            deliver(call, await process.result(call) if process else HookResult(Ending.SUCCEEDED))
-            if process and not process.is_alive:
+            if result := await process.result(call) if process else HookResult(Ending.SUCCEEDED):
+                deliver(call, result)
+            if not result or (process and not process.is_alive):
                 return
 
     async def _process_for(self, hook: str) -> HookProcess | None:

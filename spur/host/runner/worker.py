@@ -41,6 +41,7 @@ from spur.host.runner import last_words
 from spur.host.runner.notes import (
     LOAD,
     Finished,
+    HandedBack,
     LastWords,
     Loaded,
     LogLine,
@@ -51,10 +52,12 @@ from spur.host.runner.notes import (
 from spur.host.views import JobRequest
 
 MAX_VALUE_BYTES = 8 << 20
+MAX_VALUE_DEPTH = 16
 MAX_LOG_LINES = 1000
 MAX_LINE_LENGTH = 4096
 
-_SPECS = {hook: spec for hook, spec in vars(hookspecs).items() if hasattr(spec, "spur_spec")}
+_BATCH_S = 0.05
+_WITHOUT_RESULT = ("switch_job_complete", "switch_step_preinit", "switch_step_postfini")
 _OURS = (os.path.dirname(spur.__file__) + "/", "<")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), *_OURS)
 _decode_calls = msgspec.msgpack.Decoder(list[HookCall]).decode
@@ -75,16 +78,18 @@ class Worker(logging.Handler):
         hooks = Hooks({name: plugin})
         self._functions = {
             hook: (hooks.function(name, hook), _argument_decoder(spec))
-            for hook, spec in _SPECS.items()
+            for hook, spec in hookspecs.SPECS.items()
             if hooks.implementers(hook)
         }
         self._unloaded: Loaded | None = None
         self._lines_left = 0
+        self._remarks: list[str] = []
         self._sending = threading.RLock()
 
     def serve(self, loaded: Loaded, leash: int) -> None:
         self._leash, self._unloaded = socket.socket(fileno=leash), loaded
-        logging.root.handlers, sys.stdout = [self], _PrintToLog()
+        logging.root.handlers, self._printed = [self], _PrintToLog()
+        sys.stdout = sys.stderr = self._printed
         last_words.say_with(lambda: self._say_where(traceback.extract_stack()))
         if limit_mib := self._plugin.memory_limit_mib:
             hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
@@ -93,10 +98,19 @@ class Worker(logging.Handler):
         reader = frames.FrameReader(1 << 30)
         while data := self._leash.recv(1 << 16):
             for _, body in reader.feed(data):
-                for call in _decode_calls(body):
-                    self._send(Finished(self._timed(call)))
+                self._serve_batch(_decode_calls(body))
+
+    def _serve_batch(self, calls: list[HookCall]) -> None:
+        until = time.monotonic() + _BATCH_S
+        for call in calls:
+            if time.monotonic() > until and call is not calls[0]:
+                self._send(HandedBack())
+                return
+            self._send(Finished(self._timed(call)))
 
     def emit(self, record: logging.LogRecord) -> None:
+        if (place := getattr(record, "place", None)) is not None and len(self._remarks) < 20:
+            self._remarks.append(_text(f"{place}: {record.getMessage()}"))
         self._lines_left -= 1
         if self._lines_left >= 0:
             self._send(LogLine(record.levelno, _text(self.format(record))))
@@ -112,16 +126,18 @@ class Worker(logging.Handler):
         signal.setitimer(signal.ITIMER_REAL, call.timeout_s)
         self._request: JobRequest | None = None
         result = self._outcome(call)
+        self._printed.end_line()
         last_words.flush_c_files()
         signal.setitimer(signal.ITIMER_REAL, 0)
         has_spoken = self._request and result.ending in (Ending.SUCCEEDED, Ending.REFUSED)
         told = tuple(map(_text, self._request.messages)) if self._request and has_spoken else ()
         message, duration_s = _text(result.message), time.perf_counter() - start
-        return replace(result, message=message, told=told, duration_s=duration_s)
+        remarks, self._remarks = tuple(self._remarks), []
+        return replace(result, message=message, told=told, duration_s=duration_s, remarks=remarks)
 
     def _outcome(self, call: HookCall) -> HookResult:
         try:
-            return HookResult(Ending.SUCCEEDED, self._encoded(self._answer(call)))
+            return HookResult(Ending.SUCCEEDED, self._encoded(call.hook, self._answer(call)))
         except Refusal as refusal:
             code = refusal.code if 0 < abs(refusal.code) < 1 << 31 else -1
             return HookResult(Ending.REFUSED, message=str(refusal.detail), code=int(code))
@@ -167,29 +183,47 @@ class Worker(logging.Handler):
                 raise ValueError("it must return nothing; to refuse, it raises Refusal")
             return request.changes_since(before) or None
         except ValueError as error:
-            raise ScriptError(f"{self._plugin.whereabouts() or self._name}: {error}") from error
+            raise ScriptError(f"{self._where}: {error}") from error
 
     def _load_anew(self) -> Loaded:
         plugin, hooks = self._plugin, dict.fromkeys(self._functions, 0)
         if not plugin.script_name:
             return Loaded(self._name, plugin.log_prefix, hooks)
-        path = plugin.config.beside(plugin.script_name)
+        path = plugin.script_path
         stamp, source = stamp_of(path), read_script(path)  # In this order, no edit is missed.
         defined = plugin.load_script(source, path)
         hooks = {hook: defined[hook] for hook in hooks if hook in defined}
         return Loaded(self._name, plugin.log_prefix, hooks, path, stamp, source)
 
-    def _encoded(self, answer: object) -> bytes | None:
+    def _encoded(self, hook: str, answer: object) -> bytes | None:
+        if answer is None:
+            return None
+        code = answer[0] if type(answer) is tuple and answer else answer  # As Lua would return it.
+        is_failure = code is False or (isinstance(code, int) and code < 0)
+        if hook in _WITHOUT_RESULT and not is_failure:
+            self._plugin.remark(f"returned {answer!r:.60}, which counts as success")
+            return None
+        if hook in _WITHOUT_RESULT or (hook == "switch_job_start" and isinstance(code, int)):
+            self._plugin.remark(f"returned {answer!r:.60}, but Python hooks return no codes")
+            raise (ActionFailed if is_failure else UnusableResult)(
+                f"{self._where}: it returned a code"
+            )
         try:
-            value = None if answer is None else msgspec.msgpack.encode(answer)
-            if value and len(value) > MAX_VALUE_BYTES and not isinstance(answer, Loaded):
+            value = msgspec.msgpack.encode(answer)
+            if hook == LOAD or hook in GATES:
+                return value
+            if len(value) > MAX_VALUE_BYTES:
                 raise ValueError(f"it is over {MAX_VALUE_BYTES:,} bytes")
-            if value:
-                msgspec.msgpack.decode(value)
+            msgspec.msgpack.decode(value)
+            if kind := _changed_by_storage(answer, MAX_VALUE_DEPTH):
+                self._plugin.remark(f"its result holds a {kind}, which does not survive storage")
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            where = self._plugin.whereabouts() or self._name
-            raise UnusableResult(f"{where}: its result cannot be stored: {error}") from error
+            raise UnusableResult(f"{self._where}: its result cannot be stored: {error}") from error
         return value
+
+    @property
+    def _where(self) -> str:
+        return self._plugin.whereabouts() or self._name
 
     def _say_where(self, stack: Sequence[traceback.FrameSummary]) -> None:
         own = _site_frames(stack)
@@ -206,10 +240,30 @@ class _PrintToLog(io.TextIOBase):
             logging.root.info("%s", line)
         return len(text)
 
+    def end_line(self) -> None:
+        if self._unfinished:
+            self.write("\n")
+
+    def fileno(self) -> int:
+        """For programs that are started with it. What they write is dropped."""
+        return 1
+
 
 def _argument_decoder(spec: Any) -> typing.Callable[[bytes], Any]:
     types = {name: kind for name, kind in typing.get_type_hints(spec).items() if name != "return"}
     return msgspec.msgpack.Decoder(msgspec.defstruct("Arguments", list(types.items()))).decode
+
+
+def _changed_by_storage(value: object, levels: int) -> str | None:
+    """A type in it that MessagePack turns into another. Tuples may become lists."""
+    if type(value) in (str, bytes, int, float, bool, type(None)):
+        return None
+    if not isinstance(value, dict | list | tuple) or hasattr(value, "_fields"):
+        return type(value).__name__
+    if not levels:
+        raise ValueError(f"it is nested over {MAX_VALUE_DEPTH} deep")
+    items = value.values() if isinstance(value, dict) else value
+    return next(filter(None, [_changed_by_storage(item, levels - 1) for item in items]), None)
 
 
 async def _awaited(coroutine: Coroutine[object, object, object]) -> object:
@@ -220,7 +274,7 @@ def _site_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.Fram
     """Those in a site's own files or, failing that, the first of an installed plugin."""
     foreign = [each for each in stack if not each.filename.startswith(_OURS)]
     own = [each for each in foreign if not each.filename.startswith(_LIBRARIES)]
-    return own or [each for each in foreign if each.name in _SPECS][:1]
+    return own or [each for each in foreign if each.name in hookspecs.SPECS][:1]
 
 
 def _place(stack: Sequence[traceback.FrameSummary]) -> str:

@@ -7,7 +7,6 @@ import signal
 
 import msgspec
 
-from spur.host.errors import CannotRun
 from spur.host.plugins import hook_plugins, load_plugins
 from spur.host.runner import last_words
 from spur.host.runner.notes import Exited, Loaded, ZygoteSetup, framed
@@ -32,9 +31,9 @@ class HookZygote(Zygote):
             try:
                 plugin = load_plugins(setup.config, [name])[name]
                 plugin.warm_up()
-            except CannotRun as error:  # A node need not have what only the controller calls.
-                plugin = Unloadable(setup.config, str(error))
-            self._workers[name] = Worker(name, plugin)
+                self._workers[name] = Worker(name, plugin)
+            except Exception as error:  # A node need not have what only the controller calls.
+                self._workers[name] = Worker(name, Unloadable(setup.config, str(error)))
         self._unknown = Worker("", Unloadable(setup.config, "the plugin is not configured here"))
         last_words.listen()
 

@@ -6,7 +6,7 @@ Each start begins a new file, so a record that a crash has cut short can only be
 import contextlib
 import logging
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,14 +49,17 @@ class CallLog:
             self._is_failing = True
             self.close()
 
-    def recall(self, job_id: int | None, uid: int | None, most: int) -> list[CallRecord]:
+    def recall(
+        self, job_id: int | None, uid: int | None, most: int, hooks: Collection[str] = ()
+    ) -> list[CallRecord]:
         """The last that match, oldest first. It may run in a thread."""
         found: list[CallRecord] = []
         for body in self._newest_first():
             its_job, its_uid = _OWNER.unpack_from(body)
             if job_id in (None, its_job) and uid in (None, its_uid):
                 with contextlib.suppress(msgspec.DecodeError):
-                    found.append(_decode(body[_OWNER.size :]))
+                    record = _decode(body[_OWNER.size :])
+                    found += [record] if not hooks or record.call.hook in hooks else []
                 if len(found) >= min(most, MAX_RECALLED):
                     break
         return found[::-1]

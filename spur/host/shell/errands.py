@@ -28,7 +28,12 @@ class Errands:
 
     async def answer(self, world: World, user: User, request: calls.Errand) -> calls.Answer:
         if isinstance(request, calls.RecallHooks):
-            wanted = request.job_id, None if world.is_operator(user) else user.uid, request.most
+            wanted = (
+                request.job_id,
+                None if world.is_operator(user) else user.uid,
+                request.most,
+                request.hooks,
+            )
             recall, limiter = self._call_log.recall, self._one_reader
             return calls.RecordedCalls(
                 await trio.to_thread.run_sync(recall, *wanted, limiter=limiter)

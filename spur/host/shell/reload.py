@@ -32,6 +32,7 @@ class UnusableHooks(Exception):
 
     def __init__(self, problems: Collection[str]) -> None:
         self.problems = list(problems)[:_MOST_PROBLEMS]
+        super().__init__("; ".join(self.problems))
 
 
 async def load_hooks(plugins: Mapping[str, Plugin], runner: HookRunner) -> HookPlan:

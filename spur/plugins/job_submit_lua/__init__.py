@@ -1,12 +1,14 @@
 """`job_submit/lua`: translates between job_submit.lua and the gates."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
-from spur.api import JobRequest, JobView, PartitionView, Refusal, User, hookimpl
+from spur.api import JobRequest, JobView, PartitionView, Refusal, ScriptGuide, User, hookimpl
 from spur.lua.job_info import job_record
 from spur.lua.plugin import LuaPlugin
 from spur.lua.script import LuaError, Script, return_code, shown
+from spur.plugins.job_submit_lua.guide import describe_script
 from spur.plugins.job_submit_lua.job_desc import JobDesc
 from spur.plugins.job_submit_lua.part_list import partition_fields
 
@@ -18,7 +20,7 @@ class JobSubmitLua(LuaPlugin):
     log_prefix = "lua: "
 
     def new_script(self) -> Script:
-        script = Script(self.config.cluster_name, self.log, self._tell, floats=True)
+        script = Script(self.config, self.log, self._tell, floats=True)
         self._desc = desc = JobDesc(script, self.log)
         self._partitions: dict[str, PartitionView] | None = None
         own = script.run_own(__name__, "records.lua", script.to_lua(desc.callbacks()))
@@ -31,6 +33,9 @@ class JobSubmitLua(LuaPlugin):
         if missing := [f"slurm_{hook}" for hook in _HOOKS if hook not in defined]:
             raise LuaError(f"{path} does not define {' and '.join(missing)}")
         return defined
+
+    def script_guide(self) -> ScriptGuide:
+        return describe_script(self.new_script())
 
     @hookimpl
     def job_submit(
@@ -51,7 +56,9 @@ class JobSubmitLua(LuaPlugin):
         if code := return_code(answer):
             raise Refusal(code)
         if code is None:
-            self.log.info("%s returned %s, which accepts the job", function.decode(), shown(answer))
+            self.remark(
+                f"{function.decode()} returned {shown(answer)}, which accepts", logging.INFO
+            )
 
     def _listed(self, partitions: dict[str, PartitionView]) -> Any:
         if partitions != self._partitions:

@@ -76,13 +76,14 @@ def _write_either_memory(request: JobRequest, mib: int) -> None:
 
 
 def _read_priority(request: JobRequest) -> int:
-    if request.hold is not None:
-        return 0 if request.hold else UNLIMITED
+    if request.hold is not None or request.admin_hold:
+        return 0 if request.hold or request.admin_hold else UNLIMITED
     return request.priority or NO_VAL
 
 
 def _write_priority(request: JobRequest, priority: int) -> None:
     request.hold = {0: True, UNLIMITED: False}.get(priority)
+    request.admin_hold = True if priority == 0 and request.origin else None
     request.priority = None if priority in (0, NO_VAL, UNLIMITED) else priority
 
 
@@ -99,6 +100,13 @@ def _write_shared(request: JobRequest, mode: int) -> None:
 def _write_gres(request: JobRequest, text: str) -> None:
     items = (f"gres/{re.sub('^gres[/:]', '', item)}" for item in text.split(",") if item)
     request.tres_per_node = ",".join(items) or None
+
+
+def _write_tres_per_task(request: JobRequest, text: str) -> None:
+    if cpus := re.fullmatch("cpu=([0-9]{1,9})", text):
+        request.cpus_per_task = int(cpus[1])
+    elif text:
+        raise NotHonoured
 
 
 def _write_threads(request: JobRequest, threads: int) -> None:
@@ -154,6 +162,9 @@ FIELDS: dict[str, Field] = {
     "std_err": _file("stderr"),
     "std_in": _file("stdin"),
     "std_out": _file("stdout"),
+    "tres_per_task": Field(
+        str, lambda r: r.cpus_per_task and f"cpu={r.cpus_per_task}", _write_tres_per_task
+    ),
     "begin_time": _number("begin_at", 0),
     "core_spec": _number("spare_cores", NO_VAL16, least=0)._replace(read=attrgetter("spare_cores")),
     "cpus_per_task": _number("cpus_per_task", NO_VAL16),
@@ -216,7 +227,6 @@ BINDING = {
     **_lacking(None, "batch_features"),
     **_lacking(0, "end_time"),
     **_lacking(NO_VAL, "max_cpus"),
-    "tres_per_task": Field(str, lambda r: r.cpus_per_task and f"cpu={r.cpus_per_task}"),
 }
 # Setting one of these is logged, and the job runs without.
 ADVISORY = {

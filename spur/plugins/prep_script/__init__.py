@@ -14,9 +14,12 @@ from spur.api import (
     Plugin,
     ProgramFailed,
     hookimpl,
+    interpreter_problem,
     run_program,
 )
 from spur.plugins.prep_script import mail, variables
+
+_MAIL_TIMEOUT_S = 100
 
 
 class Programs(Plugin):
@@ -77,7 +80,9 @@ class Programs(Plugin):
         domain = self._settings.mail_domain
         address = job.mail_user or job.user.name + f"@{domain}" * bool(domain)
         subject, environment = mail.compose(job, event)
-        self._run([self.config.beside(self._mailer or ""), "-s", subject, address], environment)
+        # The time-out gives it a process group of its own. Mailers deliver from a child.
+        argv = [self.config.beside(self._mailer or ""), "-s", subject, address]
+        self._run(argv, environment, _MAIL_TIMEOUT_S)
 
     @hookimpl
     def health_check(self, node: str, is_healthy: bool | None) -> None:
@@ -104,17 +109,21 @@ class Programs(Plugin):
                 yield f"prep/script: {NOT_THERE} {path}: No such file or directory"
             elif not os.access(path, os.X_OK) or os.path.isdir(path):
                 yield f"prep/script: {path} is not executable"
+            elif problem := interpreter_problem(path):
+                yield f"prep/script: {path}: {problem}"
 
     def _run_all(self, patterns: Iterable[str], environment: Mapping[str, object]) -> None:
         for path in self._programs(patterns):
             self._run([path], environment)
 
-    def _run(self, argv: list[str], environment: Mapping[str, object]) -> None:
+    def _run(
+        self, argv: list[str], environment: Mapping[str, object], timeout_s: float = 0
+    ) -> None:
         self._program, self._last_words = argv[0], ""
         own = {"SLURM_CLUSTER_NAME": self.config.cluster_name, "SLURM_CONF": self.config.path}
         given = {name: str(value) for name, value in environment.items() if value is not None}
         try:
-            run_program(argv, own | given, self._hear)
+            run_program(argv, own | given, self._hear, timeout_s=timeout_s)
         except ProgramFailed as failure:
             raise ActionFailed(str(failure)) from failure
 

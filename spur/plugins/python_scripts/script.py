@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, ClassVar
 
-from spur.api import Plugin, ScriptError
+from spur.api import Plugin, ScriptError, ScriptGuide
+from spur.plugins.python_scripts.guide import describe_script
 
 
 class PythonScript(Plugin):
@@ -19,19 +20,27 @@ class PythonScript(Plugin):
         _compiled(source, path)
 
     def load_script(self, source: bytes, path: str) -> Mapping[str, int]:
-        folder, file = os.path.split(path)
-        module = sys.modules[file.removesuffix(".py")] = ModuleType(file.removesuffix(".py"))
+        folder = os.path.dirname(path)
+        name = (self.script_name or "").removesuffix(".py")
+        module = sys.modules[name] = ModuleType(name)
         module.__file__ = self._place = path
-        sys.path.append(folder)
+        sys.path += dict.fromkeys((folder, self.config.beside("")))
         sys.dont_write_bytecode = True
         exec(_compiled(source, path), vars(module))
         self._functions: dict[str, tuple[Callable[..., Any], list[str], str]] = {}
         for name, value in vars(module).items():
             if name in self.hooks:
                 self._functions[name] = value, self._parameters(name, value), _place(value, path)
-            elif isinstance(value, FunctionType) and value.__module__ == module.__name__:
+            elif (
+                isinstance(value, FunctionType)
+                and value.__module__ == module.__name__
+                and not name.startswith("_")
+            ):
                 self._refuse_near_miss(name, _place(value, path))
         return {hook: _line(function) for hook, (function, *_) in self._functions.items()}
+
+    def script_guide(self) -> ScriptGuide:
+        return describe_script(self.hooks)
 
     def whereabouts(self) -> str:
         return self._place

@@ -1,0 +1,99 @@
+"""Slurm's commands, run in this process against a cluster in memory."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from spur import frames
+from spur.cli import commands
+from spur.cli.session import Session
+from spur.conf.model import Config
+from spur.host.calls import Answer, Request
+from spur.host.specs import User
+
+
+class Result(NamedTuple):
+    out: str
+    err: str
+    code: int
+
+
+class Shell(NamedTuple):
+    """What a command finds around it."""
+
+    config: Config
+    exchange: Callable[[Request, User], Answer]
+    user: User
+    folder: str
+    environment: Mapping[str, str]
+    files: Mapping[str, bytes] | None = None
+    """If not given, the real ones."""
+
+    def run(self, line: str | Sequence[str]) -> Result:
+        session = _Session(self, shlex.split(line) if isinstance(line, str) else line)
+        try:
+            commands.run(session).send(None)
+        except StopIteration as done:
+            output, errors = session.take_printed()
+            return Result(output.decode(), errors.decode(), done.value)
+        raise AssertionError("a command has suspended with no event loop")
+
+
+class Rejected(Exception):
+    """A command has failed, with this on its standard error."""
+
+
+class _Captured(BaseException):
+    pass
+
+
+def request_of(words: Sequence[str], config: Config, user: User) -> Request:
+    """What a command would first ask of the controller. Raises Rejected."""
+
+    def capture(request: Request, _: User) -> Answer:
+        raise _Captured(request)
+
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
+    try:
+        result = Shell(config, capture, user, os.getcwd(), variables).run(words)
+    except _Captured as captured:
+        request: Request = captured.args[0]
+        return request
+    raise Rejected((result.err or result.out).rstrip())
+
+
+class _Session(Session):
+    def __init__(self, shell: Shell, words: Sequence[str]) -> None:
+        name, *arguments = map(os.fsencode, words)
+        variables = os.fsencode("\0".join(f"{k}={v}" for k, v in shell.environment.items()))
+        folder = os.fsencode(shell.folder)
+        super().__init__(
+            frames.pack(name, folder, b"18 7 8", b"", b"", variables, *arguments), shell.user
+        )
+        self._shell = shell
+
+    @property
+    def config(self) -> Config:
+        return self._shell.config
+
+    async def read_file(self, path: str | None, most: int) -> bytes:
+        if path and self._shell.files is None:
+            with Path(self.absolute(path)).open("rb") as file:
+                return file.read(most)
+        if not path or not self._shell.files or path not in self._shell.files:
+            raise FileNotFoundError(2, os.strerror(2))
+        return self._shell.files[path][:most]
+
+    async def listen(self, flags: list[str]) -> tuple[int, bytes]:
+        return 1, b"secret"
+
+    def save(self, checkpoint: bytes) -> None:
+        self.checkpoint = checkpoint
+
+    async def _exchange(self, request: Request, token: bytes, wait_s: float | None) -> Answer:
+        msgspec.msgpack.encode(request)  # What could not be sent must fail here too.
+        return self._shell.exchange(request, self.user)

@@ -1,0 +1,193 @@
+"""What production does to a hook, as stories that a lab can play."""
+
+import enum
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from spur.conf.gres import count_gpus
+from spur.conf.model import Config
+from spur.host import calls
+from spur.host.calls import JobRef, Submit
+from spur.host.errors import error_text
+from spur.host.records import BATCH_STEP, Job, Phase
+from spur.host.specs import User
+from spur.testing.cluster import ROOT
+from spur.testing.commands import Rejected, request_of
+from spur.testing.timeline import WatchedLab
+
+NETWORK = "dry-run"
+
+_EVERY_TEXT = "-J trial -A project -q normal --comment=note --wckey=key -e errors -t 30"
+
+
+class Move(enum.Enum):
+    """Each is its own sentence in a story."""
+
+    SUBMIT = "A job is submitted."
+    SUBMIT_BARE = "A job comes from srun, with no account, comment, GPU or other optional field."
+    SUBMIT_TWO = "Two jobs are submitted at the same moment."
+    PAUSE_SETUP = "The next setup will be slow to report."
+    STALL_SETUP = "The next setup will be stuck before it has done anything."
+    PAUSE_TEARDOWN = "The next teardown will be slow to report."
+    RESUME = "The call reports."
+    TIME_OUT = "The call runs into its deadline, and is killed."
+    CRASH = "The controller is killed, and starts again."
+    CANCEL = "The job is cancelled."
+    REQUEUE = "The job is requeued, and starts again under a new SLUID."
+    RETRY = "An operator runs `spur hook retry`."
+    FINISH = "Each job that is running starts a step, and ends."
+
+
+class Scenario(NamedTuple):
+    name: str
+    moves: tuple[Move, ...]
+
+
+M = Move
+SWITCH_SCENARIOS = (
+    Scenario("one job", (M.SUBMIT, M.FINISH)),
+    Scenario("optional fields unset", (M.SUBMIT_BARE, M.FINISH)),
+    Scenario("crash during setup", (M.PAUSE_SETUP, M.SUBMIT, M.CRASH, M.FINISH)),
+    Scenario("crash after setup", (M.SUBMIT, M.CRASH, M.FINISH)),
+    Scenario("crash during teardown", (M.SUBMIT, M.PAUSE_TEARDOWN, M.FINISH, M.CRASH)),
+    Scenario("teardown twice", (M.SUBMIT, M.PAUSE_TEARDOWN, M.FINISH, M.RETRY)),
+    Scenario("cancel during setup", (M.PAUSE_SETUP, M.SUBMIT, M.CANCEL, M.RESUME)),
+    Scenario("time-out after the work", (M.PAUSE_SETUP, M.SUBMIT, M.TIME_OUT, M.CANCEL)),
+    Scenario("time-out before the work", (M.STALL_SETUP, M.SUBMIT, M.TIME_OUT, M.CANCEL)),
+    Scenario("requeue", (M.SUBMIT, M.REQUEUE, M.FINISH)),
+    Scenario("two jobs at once", (M.SUBMIT_TWO, M.FINISH)),
+)
+
+# JOB is the last job that was accepted.
+GATE_SCENARIOS = {
+    "every field set": f"sbatch -H -N1 -n1 -c1 --mem=100 -p PARTITION {_EVERY_TEXT} --wrap=true",
+    "optional fields unset": "sbatch -H --wrap=true",
+    "the same job again": "sbatch -H --wrap=true",
+    "a job from srun": "srun -H true",
+    "GPUs on each node": "sbatch -H --gres=gpu:1 --wrap=true",
+    "GPUs for the job": "sbatch -H --gpus=1 --mem-per-cpu=100 -t0 --wrap=true",
+    "two components": "sbatch -H -n1 : -n1 --wrap=true",
+    "an update of one field": "scontrol update JobId=JOB Comment=changed",
+    "an update of the time limit": "scontrol update JobId=JOB TimeLimit=1",
+    "a release": "scontrol release JOB",
+    "a hold": "scontrol hold JOB",
+}
+
+
+class Player:
+    """Plays stories on a lab, for one user."""
+
+    def __init__(self, lab: WatchedLab, user: User, options: Sequence[str] = ()) -> None:
+        """`options` are sbatch's, for the job that the stories are about."""
+        self._lab, self._user, self._options = lab, user, list(options)
+
+    def play(self, moves: Sequence[Move]) -> None:
+        """Raises Rejected if the options are wrong."""
+        lab = self._lab
+        for move in moves:
+            if move is not Move.FINISH or self._jobs(Phase.RUNNING):
+                lab.narrate(move.value)
+                self._make(move)
+        self._let_retries_pass()
+
+    def command(self, line: str) -> calls.Answer | None:
+        """None if there is no job for it."""
+        jobs, config = self._lab.state.jobs.rows, self._lab.config
+        if "JOB" in line and not jobs:
+            return None
+        partition = config.default_partition or next((p.name for p in config.partitions), "")
+        line = line.replace("PARTITION", partition).replace("JOB", str(max(jobs, default=0)))
+        self._lab.narrate(f"{self._user.name} runs `{line}`.")
+        answer: calls.Answer = self._lab.exchange(
+            request_of(shlex.split(line), config, self._user), self._user
+        )
+        return answer
+
+    def submission(self, *, needs_network: bool = True) -> Submit:
+        """The job that the options give, or else one with all its fields set. Raises Rejected."""
+        options = self._options or [*shlex.split(_EVERY_TEXT), *_shape(self._lab.config)]
+        try:
+            request = request_of(["sbatch", *options], self._lab.config, self._user)
+        except Rejected as rejection:
+            if "on standard input" not in str(rejection):
+                raise
+            request = request_of(["sbatch", *options, "--wrap=true"], self._lab.config, self._user)
+        assert isinstance(request, Submit)
+        if needs_network and not any(spec.network for spec in request.specs):
+            return replace(request, specs=tuple(replace(s, network=NETWORK) for s in request.specs))
+        return request
+
+    def _make(self, move: Move) -> None:
+        lab, jobs = self._lab, tuple(JobRef(job_id) for job_id in self._lab.state.jobs.rows)
+        match move:
+            case Move.SUBMIT:
+                self._submit(self.submission())
+            case Move.SUBMIT_BARE:
+                network = max(spec.network for spec in self.submission().specs)
+                self._submit(
+                    request_of(["srun", f"--network={network}", "true"], lab.config, self._user)
+                )
+            case Move.SUBMIT_TWO:
+                lab.waits = False
+                for _ in range(2):
+                    self._submit(self.submission())
+                lab.waits = True
+                lab.settle()
+            case Move.PAUSE_SETUP | Move.STALL_SETUP:
+                lab.pause("switch_job_start", before_it_runs=move is Move.STALL_SETUP)
+            case Move.PAUSE_TEARDOWN:
+                lab.pause("switch_job_complete")
+            case Move.RESUME:
+                lab.resume()
+            case Move.TIME_OUT:
+                lab.time_out()
+            case Move.CRASH:
+                lab.crash_and_recover()
+            case Move.CANCEL:
+                lab.exchange(calls.Cancel(jobs[:1]), ROOT)
+                lab.end_terminating()
+            case Move.REQUEUE:
+                lab.exchange(calls.Requeue(jobs[:1]), ROOT)
+                lab.end_terminating()
+                self._let_retries_pass()
+                lab.advance(lab.config.requeue_delay_s)
+            case Move.RETRY:
+                lab.exchange(calls.UnstickHooks(jobs[0].id, abandon=False), ROOT)
+            case Move.FINISH:
+                self._finish()
+
+    def _submit(self, request: calls.Request) -> None:
+        if isinstance(answer := self._lab.exchange(request, self._user), calls.Refused):
+            raise Rejected(
+                f"the cluster refuses the job: {answer.detail or error_text(answer.code)}"
+            )
+
+    def _finish(self) -> None:
+        lab, finished = self._lab, set[int]()
+        while running := [job for job in self._jobs(Phase.RUNNING) if job.id not in finished]:
+            job = running[-1]
+            if job.is_batch:
+                lab.end_step(job.id, lab.start_step(job.id))
+            lab.end_step(job.id, BATCH_STEP if job.is_batch else 0)
+            finished.add(job.id)
+
+    def _let_retries_pass(self) -> None:
+        lab = self._lab
+        while times := [
+            each.retry_at for each in lab.state.actions.rows.values() if each.retry_at > lab.now
+        ]:
+            lab.advance(min(times) - lab.now)
+
+    def _jobs(self, phase: Phase) -> list[Job]:
+        return [job for job in self._lab.state.jobs.rows.values() if job.phase is phase]
+
+
+def _shape(config: Config) -> list[str]:
+    """Two nodes with a GPU each, as far as the default partition has them."""
+    names = next((set(each.nodes) for each in config.partitions if each.default), set())
+    with_gpus = sum(node.name in names and count_gpus(node.gres) > 0 for node in config.nodes)
+    gpus = ["--gres=gpu:1"] * (with_gpus >= min(2, len(names)) and "gpu" in config.gres_types)
+    return [f"-N{max(1, min(2, len(names)))}", *gpus]
