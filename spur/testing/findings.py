@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from spur.conf.model import Value
 from spur.host.hook_calls import GATES, CallRecord, Ending
 from spur.host.runner.notes import Loaded
+from spur.host.runner.output import ERROR_PREFIX
 from spur.testing.timeline import Entry
 
 SETUP, TEARDOWN = "switch_job_start", "switch_job_complete"
@@ -114,8 +115,10 @@ def _faults(
     elif result.ending is not Ending.EXITED or hook != TEARDOWN or result.code not in (0, 11):
         has_said_so = result.ending in (Ending.FAILED, Ending.AGAIN, Ending.REFUSED)
         kind = _cause(record, earlier, scenario) or ("failure" if has_said_so else "error")
-        last_words = f" (it logged: {result.lines[-1]})" if has_said_so and result.lines else ""
-        yield kind, (result.message or f"it {result.ending}") + last_words
+        errors = [line for line in result.lines if line.startswith(ERROR_PREFIX)]
+        last_words = "; ".join(dict.fromkeys((*errors[-1:], *result.lines[-1:] * has_said_so)))
+        what = result.message or f"it {result.ending}"
+        yield kind, f"{what} (it logged: {last_words})" if last_words else what
 
 
 def _cause(record: CallRecord, earlier: Sequence[CallRecord], scenario: str) -> str | None:

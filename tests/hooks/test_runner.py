@@ -129,3 +129,64 @@ def test_python_sees_clean_values(open_lab):
     result = lab.recorded_calls[0].result
     assert result.lines == ("None 1 ['n1', 'n2'] 5 60 1",)
     assert re.search(r"switch\.py:4: AttributeError.*acount", result.message)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        (
+            "switch.lua",
+            """function slurm_switch_job_start()
+              os.execute("echo out; echo child >&2") print("next") io.stderr:write("own") os.exit(3)
+            end""",
+        ),
+        (
+            "switch.py",
+            """
+            import os, subprocess, sys
+            def switch_job_start():
+                subprocess.run("echo out; echo child >&2", shell=True, stderr=sys.stderr)
+                print("next")
+                os.write(2, b"own")
+            """,
+        ),
+    ],
+)
+def test_standard_error_is_logged_in_its_place(open_lab, file, text):
+    lines = lines_of_a_setup(switched(open_lab, file, text))
+    assert lines == ("stderr: child", "next", "stderr: own")
+
+
+def test_a_flood_of_standard_error_is_cut_and_holds_up_no_writer(open_lab):
+    script = """function slurm_switch_job_start()
+      print(os.execute("seq 999999 >&2"), io.stderr:write(("x"):rep(1e6)) ~= nil)
+      return 0
+    end"""
+    assert lines_of_a_setup(switched(open_lab, "switch.lua", script))[99:] == (
+        "stderr: 100",
+        "standard error after 100 lines is dropped",
+        "true\ttrue",
+    )
+
+
+def test_standard_error_is_kept_from_a_call_that_hangs(open_lab):
+    script = "function slurm_switch_job_start() os.execute('printf waiting >&2; sleep 60') end"
+    lab = switched(open_lab, "switch.lua", script, "SlurmctldParameters=switch_timeout=1")
+    assert lines_of_a_setup(lab) == ("stderr: waiting",)
+
+
+def test_standard_error_between_calls_is_not_the_next_users(open_lab, tmp_path):
+    late = "(until [ -e go ]; do sleep 0.01; done; seq 99999 >&2; touch said) &"
+    script = f"""
+        function slurm_job_submit(job)
+          if job.name == "first" then os.execute("cd {tmp_path}; {late}") end
+          return 0
+        end
+        function slurm_job_modify() return 0 end
+    """
+    lab = open_lab("JobSubmitPlugins=lua", job_submit_lua=script)
+    lab.send(name="first")
+    (tmp_path / "go").touch()
+    wait_until((tmp_path / "said").exists)
+    lab.send(name="second")
+    assert [each.result.lines for each in lab.calls("job_submit")] == [(), ()]

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import io
 import logging
 import os
 import resource
@@ -15,6 +14,7 @@ import time
 import traceback
 import typing
 from collections.abc import Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -49,12 +49,12 @@ from spur.host.runner.notes import (
     framed,
     stamp_of,
 )
+from spur.host.runner.output import MAX_LINE_LENGTH, LineWriter, StandardError
 from spur.host.views import JobRequest
 
 MAX_VALUE_BYTES = 8 << 20
 MAX_VALUE_DEPTH = 16
 MAX_LOG_LINES = 1000
-MAX_LINE_LENGTH = 4096
 
 _BATCH_S = 0.05
 _WITHOUT_RESULT = ("switch_job_complete", "switch_step_preinit", "switch_step_postfini")
@@ -88,8 +88,9 @@ class Worker(logging.Handler):
 
     def serve(self, loaded: Loaded, leash: int) -> None:
         self._leash, self._unloaded = socket.socket(fileno=leash), loaded
-        logging.root.handlers, self._printed = [self], _PrintToLog()
-        sys.stdout = sys.stderr = self._printed
+        logging.root.handlers = [self]
+        sys.stdout = sys.stderr = self._printed = LineWriter(partial(logging.root.info, "%s"))
+        self._errors = StandardError(partial(self._send_line, logging.INFO), self._sending)
         last_words.say_with(lambda: self._say_where(traceback.extract_stack()))
         if limit_mib := self._plugin.memory_limit_mib:
             hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
@@ -113,9 +114,13 @@ class Worker(logging.Handler):
             self._remarks.append(_text(f"{place}: {record.getMessage()}"))
         self._lines_left -= 1
         if self._lines_left >= 0:
-            self._send(LogLine(record.levelno, _text(self.format(record))))
+            self._errors.catch_up()
+            self._send_line(record.levelno, self.format(record))
         elif self._lines_left == -1:
-            self._send(LogLine(logging.WARNING, f"all after {MAX_LOG_LINES:,} lines is dropped"))
+            self._send_line(logging.WARNING, f"all after {MAX_LOG_LINES:,} lines is dropped")
+
+    def _send_line(self, level: int, text: str) -> None:
+        self._send(LogLine(level, _text(text)))
 
     def _send(self, note: Note) -> None:
         with self._sending:
@@ -125,9 +130,11 @@ class Worker(logging.Handler):
         self._lines_left, start = MAX_LOG_LINES, time.perf_counter()
         signal.setitimer(signal.ITIMER_REAL, call.timeout_s)
         self._request: JobRequest | None = None
+        self._errors.begin_call()
         result = self._outcome(call)
         self._printed.end_line()
         last_words.flush_c_files()
+        self._errors.end_call()
         signal.setitimer(signal.ITIMER_REAL, 0)
         has_spoken = self._request and result.ending in (Ending.SUCCEEDED, Ending.REFUSED)
         told = tuple(map(_text, self._request.messages)) if self._request and has_spoken else ()
@@ -228,25 +235,7 @@ class Worker(logging.Handler):
     def _say_where(self, stack: Sequence[traceback.FrameSummary]) -> None:
         own = _site_frames(stack)
         self._send(LastWords(_text(_place(own) if own else self._plugin.whereabouts() or "")))
-
-
-class _PrintToLog(io.TextIOBase):
-    _unfinished = ""
-
-    def write(self, text: str) -> int:
-        *lines, rest = (self._unfinished + text).split("\n")
-        self._unfinished = rest[:MAX_LINE_LENGTH]
-        for line in lines:
-            logging.root.info("%s", line)
-        return len(text)
-
-    def end_line(self) -> None:
-        if self._unfinished:
-            self.write("\n")
-
-    def fileno(self) -> int:
-        """For programs that are started with it. What they write is dropped."""
-        return 1
+        self._errors.end_call()
 
 
 def _argument_decoder(spec: Any) -> typing.Callable[[bytes], Any]:
