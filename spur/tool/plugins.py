@@ -3,7 +3,9 @@
 import keyword
 import re
 import sys
+from importlib.metadata import distributions
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
@@ -35,6 +37,8 @@ def new_plugin(folder: Path, kind: str) -> None:
         raise Unusable(f"Spur has its own {kind}/{name}: pick another name")
     if folder.exists():
         raise Unusable(f"{folder} exists")
+    if any(distributions(name=name)) or find_spec(package):
+        raise Unusable(f"{name} is the name of an installed package or module: pick another")
     setting = Template(_SETTINGS[kind]).substitute(name=name)
     title = "".join(word.title() for word in package.split("_")) + "Plugin"
     words = {"name": name, "package": package, "kind": kind, "title": title, "setting": setting}
