@@ -110,14 +110,23 @@ def replay(
 
 
 @hook.command()
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="spur.d.lua")
+@click.option(
+    "-o",
+    "--output",
+    "file",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="spur.d.lua",
+    show_default=True,
+    help="Where to write them, or - to print them.",
+)
 def stubs(file: str) -> None:
     """Write annotations with which the Lua language server completes `job.` and `slurm.`."""
-    from spur.tool.dry_run.stubs import lua_annotations
+    from spur.tool.dry_run.stubs import lua_annotations, write_annotations
 
-    with click.open_file(file, "w") as output:
-        output.write(lua_annotations())
-    if file != "-":
+    if file == "-":
+        click.echo(lua_annotations(), nl=False)
+    else:
+        write_annotations(Path(file))
         click.echo(f"Wrote {file}. Above a function, name its types: ---@param job spur.Job")
 
 
@@ -137,7 +146,8 @@ def list_hooks(as_json: bool) -> None:
 def log(job: int | None, last: int | None, as_json: bool) -> None:
     """Show a job's recorded calls, each with its input, log lines, output and duration.
 
-    With no JOB it shows the latest, which include submissions that were refused.
+    With no JOB it shows the latest, which include submissions that were refused. The JSON has
+    each submission's whole environment, so keep it private.
     """
     from spur.tool import hooks
 

@@ -2,10 +2,25 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from spur.conf.model import Config
 from spur.host.guide import FieldGuide, FunctionGuide
 from spur.host.plugins import load_plugins
+from spur.tool.output import Unusable
+
+_HEADER = "---@meta\n-- Written by `spur hook stubs`.\n"
+
+
+def write_annotations(path: Path) -> None:
+    if path.exists() and not (path.is_file() and _has_header(path)):
+        raise Unusable(f"{path} exists, and this command did not write it: pick another --output")
+    path.write_text(lua_annotations())
+
+
+def _has_header(path: Path) -> bool:
+    with path.open(errors="replace") as file:
+        return file.read(len(_HEADER)) == _HEADER
 
 
 def lua_annotations() -> str:
@@ -13,7 +28,7 @@ def lua_annotations() -> str:
     guides = [plugin.script_guide() for plugin in plugins.values()]
     records = {name: fields for guide in guides for name, fields in guide.records.items()}
     own_type = re.compile(rf"\b({'|'.join(records)})\b")
-    lines = ["---@meta", "-- Written by `spur hook stubs`.", ""]
+    lines = [_HEADER]
     for name, fields in records.items():
         lines += [*_record(name, fields), *["slurm = {}"] * (name == "slurm"), ""]
     for name, function in (item for guide in guides for item in guide.functions.items()):
