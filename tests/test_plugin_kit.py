@@ -60,6 +60,7 @@ def author(tmp_path_factory):
     for name, body in FAULTY.items():
         (faulty / f"{name}.py").write_text(f"from spur.api import *\nclass It(Plugin):\n    {body}")
 
+    desk.write("pytest.ini", "[pytest]\naddopts = --not-meant-for-the-folders-below")
     (desk.folder / "bin").mkdir()
     for name, start in {
         "pip": "-m pip",
@@ -83,6 +84,12 @@ def author(tmp_path_factory):
 def test_a_plugin_passes_its_own_tests(author, folder):
     done = author.run(f"cd {folder}; pytest -q tests")
     assert (done.returncode, " passed" in done.stdout) == (0, True), done.stdout
+
+
+@pytest.mark.parametrize("name", ["pytest", "trio", "spur-wlm", "pyyaml", "yaml"])
+def test_a_name_that_is_installed_is_refused(tmp_path, name):
+    done = Desk(tmp_path).run(f"spur plugin new {name} --hook switch")
+    assert (done.returncode, "installed" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
 
 
 def test_scaffolds_are_typed_and_tidy(author):
@@ -120,6 +127,8 @@ def test_plugins_are_listed_and_tried_by_name(author):
     }
     assert by_name["job_submit/python"]["hooks"] == ["job_submit", "job_modify"]
     assert "no findings in 11 scenarios" in author.run("spur hook check my-switch").stdout
+    with_key = "spur hook run my-job-submit --set %s=2"
+    assert [author.run(with_key % key).returncode for key in ("UntimedGpus", "Untimed")] == [0, 2]
     assert "job 1 is COMPLETED" in author.run("spur hook run select/my-select").stdout
 
 

@@ -15,6 +15,8 @@ from spur.conf.model import Config
 from spur.host.calls import Answer, Request
 from spur.host.specs import User
 
+_OPTION_VARIABLES = ("SLURM", "SBATCH_", "SRUN_")
+
 
 class Result(NamedTuple):
     out: str
@@ -26,7 +28,7 @@ class Shell(NamedTuple):
     """What a command finds around it."""
 
     config: Config
-    exchange: Callable[[Request, User], Answer]
+    exchange: Callable[[Request, User], Answer | None]
     user: User
     folder: str
     environment: Mapping[str, str]
@@ -40,11 +42,19 @@ class Shell(NamedTuple):
         except StopIteration as done:
             output, errors = session.take_printed()
             return Result(output.decode(), errors.decode(), done.value)
-        raise AssertionError("a command has suspended with no event loop")
+        raise WouldWait(session.name)
 
 
 class Rejected(Exception):
     """A command has failed, with this on its standard error."""
+
+
+class WouldWait(Exception):
+    def __init__(self, command: str) -> None:
+        super().__init__(
+            f"{command} would wait here, for a paused hook or for a job, and in a cluster in memory"
+            " nothing happens until it returns. For srun, use sbatch() and start_step()."
+        )
 
 
 class _Captured(BaseException):
@@ -57,7 +67,7 @@ def request_of(words: Sequence[str], config: Config, user: User) -> Request:
     def capture(request: Request, _: User) -> Answer:
         raise _Captured(request)
 
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(_OPTION_VARIABLES)}
     try:
         result = Shell(config, capture, user, os.getcwd(), variables).run(words)
     except _Captured as captured:
@@ -96,4 +106,6 @@ class _Session(Session):
 
     async def _exchange(self, request: Request, token: bytes, wait_s: float | None) -> Answer:
         msgspec.msgpack.encode(request)  # What could not be sent must fail here too.
-        return self._shell.exchange(request, self.user)
+        if (answer := self._shell.exchange(request, self.user)) is None:
+            raise WouldWait(self.name)
+        return answer

@@ -4,12 +4,16 @@ They run the plugin for real, with no sandbox, in a cluster whose files are in `
 """
 
 import random
+import shlex
+import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from spur.conf.model import Config, Value
-from spur.host.errors import ErrorCode, Refusal
+from spur.host.calls import Refused, Submitted
+from spur.host.errors import ErrorCode, Refusal, error_text
 from spur.host.hook_calls import Ending
 from spur.host.records import Phase
 from spur.host.specs import User
@@ -17,17 +21,21 @@ from spur.testing.cluster import OWNER, Cluster
 from spur.testing.findings import SETUP, Finding, distinct, judge
 from spur.testing.lab import small_config
 from spur.testing.promises import Promises
-from spur.testing.scenarios import GATE_SCENARIOS, SWITCH_SCENARIOS, Player, Scenario
+from spur.testing.scenarios import GATE_SCENARIOS, NETWORK, SWITCH_SCENARIOS, Player, Scenario
 from spur.testing.timeline import WatchedLab
 
 _JOBS = 60
+_NEEDS_OPTIONS = "; give the sbatch options that it needs"
 
 
 class Verdict(Value, frozen=True):
     findings: list[Finding]
     blocks: bool = False
-    is_managed: bool = True
-    """Whether a setup has returned jobinfo, without which no story gets far."""
+    obstacle: str = ""
+    """Why the stories could not get far."""
+    submissions: int = 0
+    refusals: dict[str, int] = {}
+    """How many submissions were refused for each cause, the commonest first."""
 
 
 def check_switch(folder: Path, settings: str, options: Sequence[str] = ()) -> None:
@@ -36,21 +44,22 @@ def check_switch(folder: Path, settings: str, options: Sequence[str] = ()) -> No
     for scenario in SWITCH_SCENARIOS:
         for plugin in config.switch_types:
             verdict = play_switch(config, plugin, scenario, OWNER, options)
-            assert verdict.is_managed or verdict.findings, (
-                f"{plugin} declines the job in: {scenario.name}"
+            assert verdict.findings or not verdict.obstacle, (
+                f"{plugin}, in {scenario.name}: {verdict.obstacle}"
             )
             findings += verdict.findings
     assert config.switch_types, "the settings have no SwitchType"
     assert not findings, "\n".join(map(str, distinct(findings)))
 
 
-def check_job_submit(folder: Path, settings: str) -> None:
-    """The requests of `spur hook check`. A refusal is fine, and an error is not."""
+def check_job_submit(folder: Path, settings: str, options: Sequence[str] = ()) -> None:
+    """The requests of `spur hook check`, each with these sbatch options. Some must be accepted."""
     config = small_config(folder, settings)
     assert config.hooks.job_submit_plugins, "the settings have no JobSubmitPlugins"
     for plugin in config.hooks.job_submit_plugins:
-        findings = play_gates(config, plugin, OWNER).findings
-        assert not findings, "\n".join(map(str, distinct(findings)))
+        verdict = play_gates(config, plugin, OWNER, options)
+        assert not verdict.findings, "\n".join(map(str, distinct(verdict.findings)))
+        assert not verdict.obstacle, f"{plugin}: {verdict.obstacle}"
 
 
 def check_select(folder: Path, settings: str) -> None:
@@ -102,39 +111,56 @@ def check_gres(folder: Path, settings: str, requests: Sequence[str]) -> None:
 def play_switch(
     config: Config, plugin: str, scenario: Scenario, user: User, options: Sequence[str]
 ) -> Verdict:
-    with closing(WatchedLab(config)) as lab:
+    # By the real clock, each story has its own SLUIDs, even beside what earlier checks have left.
+    with closing(WatchedLab(config, now=time.time())) as lab:
         Player(lab, user, options).play(scenario.moves)
-        end = lab.core.world.plan.rules["switch"].end
+        end, script = lab.core.world.plan.rules["switch"].end, lab.script_of(plugin)
         blocks = bool(end and end.holds_nodes)
-        setups = [
-            each.record for each in lab.entries if each.record and each.record.call.hook == SETUP
-        ]
-        is_managed = any(
-            each.result.value or each.result.ending is Ending.TIMED_OUT for each in setups
-        )
-        return Verdict(
-            judge(lab.entries, lab.script_of(plugin), scenario.name, blocks=blocks),
-            blocks,
-            is_managed,
-        )
+        findings = judge(lab.entries, script, scenario.name, blocks=blocks)
+        if SETUP not in script.hooks:
+            return Verdict(findings, blocks, f"it defines no {SETUP}, so it manages no job")
+        return Verdict(findings, blocks, _why_unmanaged(lab, options))
+
+
+def _why_unmanaged(lab: WatchedLab, options: Sequence[str]) -> str:
+    records = (each.record for each in lab.entries if each.record)
+    setups = [each.result for each in records if each.call.hook == SETUP]
+    if any(each.value or each.ending is Ending.TIMED_OUT for each in setups):
+        return ""
+    if not setups:
+        reason = lab.job(min(lab.state.jobs.rows)).reason
+        return f"the job does not start ({reason}), so the setup is never called"
+    job = "the job" if options else f"a job with --network={NETWORK}"
+    return f"the setup declines {job}, by returning no jobinfo{_NEEDS_OPTIONS}"
 
 
 def play_gates(config: Config, plugin: str, user: User, options: Sequence[str] = ()) -> Verdict:
     """All in one cluster, as a gate's globals last. It ends at a hang."""
     findings: list[Finding] = []
     with closing(WatchedLab(config)) as lab:
-        player, script = Player(lab, user, options), lab.script_of(plugin)
+        player, script, answers = Player(lab, user, options), lab.script_of(plugin), []
+        if options:
+            lab.narrate(f"{user.name} runs `sbatch {shlex.join(options)}`.")
+            answers.append(lab.exchange(player.submission(needs_network=False), user))
+            findings += judge(lab.entries, script, "", blocks=False)
         for name, line in GATE_SCENARIOS.items():
-            if options and not lab.entries:
-                lab.narrate(f"{user.name} runs `sbatch {' '.join(options)}`.")
-                lab.exchange(player.submission(needs_network=False), user)
-                findings += judge(lab.entries, script, "", blocks=False)
-            start = len(lab.entries)
-            player.command(line)
-            findings += judge(lab.entries[start:], script, name, blocks=False)
             if any(each.kind == "hang" for each in findings):
                 break
-        return Verdict(findings, is_managed=bool(lab.state.jobs.rows))
+            start = len(lab.entries)
+            answer = player.command(line)
+            answers += [answer] * (not line.startswith("scontrol"))
+            findings += judge(lab.entries[start:], script, name, blocks=False)
+    causes = Counter(_cause(each) for each in answers if isinstance(each, Refused))
+    refusals, obstacle = dict(causes.most_common()), ""
+    if not any(isinstance(each, Submitted) for each in answers):
+        obstacle = f"all {len(answers)} submissions are refused, most with: {next(iter(refusals))}"
+        obstacle += _NEEDS_OPTIONS
+    return Verdict(findings, obstacle=obstacle, submissions=len(answers), refusals=refusals)
+
+
+def _cause(refusal: Refused) -> str:
+    said = "; ".join(filter(None, (refusal.detail, *refusal.messages)))
+    return error_text(refusal.code) + f" ({said})" * bool(said)
 
 
 def _run_all(cluster: Cluster, shapes: Sequence[Mapping[str, object]]) -> None:

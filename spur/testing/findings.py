@@ -10,6 +10,7 @@ from spur.host.runner.output import ERROR_PREFIX
 from spur.testing.timeline import Entry
 
 SETUP, TEARDOWN = "switch_job_start", "switch_job_complete"
+UNSETTABLE = "unknown or read-only field"
 NEEDS_BLOCKING = (
     "Define the block function to return true. Without it nodes are not held, so nothing is retried"
     " and they drain."
@@ -17,7 +18,9 @@ NEEDS_BLOCKING = (
 
 _PLACED = re.compile(r"(?:\.\.\.)?([^\n]*?):(\d+): (.*)", re.DOTALL)
 _KEY_BY_SLUID = "Key all that it makes by job.sluid"
+_KINDS_OF_REMARKS = {": unrecognized field: ": UNSETTABLE, "storage": "jobinfo"}
 _FIXES = {
+    UNSETTABLE: "Correct its name, or remove the assignment, which does nothing.",
     "hang": "Bound every loop, and give every wait a time-out shorter than the hook's.",
     "error": "Mend this line, or catch the error and report a failure.",
     "unset field": "Allow for the field being unset.",
@@ -93,9 +96,9 @@ def _faults(
     record: CallRecord, earlier: Sequence[CallRecord], scenario: str, blocks: bool, is_last: bool
 ) -> Iterator[tuple[str, str]]:
     hook, result = record.call.hook, record.result
-    for remark in result.remarks:
-        yield "jobinfo" if "storage" in remark else "return value", remark
-    if result.ending is Ending.SUCCEEDED or result.remarks:
+    remarks = [(_kind_of(remark), remark) for remark in result.remarks]
+    yield from remarks
+    if result.ending is Ending.SUCCEEDED or any(kind != UNSETTABLE for kind, _ in remarks):
         return
     if result.ending is Ending.REFUSED and hook in GATES:
         return
@@ -119,6 +122,12 @@ def _faults(
         last_words = "; ".join(dict.fromkeys((*errors[-1:], *result.lines[-1:] * has_said_so)))
         what = result.message or f"it {result.ending}"
         yield kind, f"{what} (it logged: {last_words})" if last_words else what
+
+
+def _kind_of(remark: str) -> str:
+    return next(
+        (kind for sign, kind in _KINDS_OF_REMARKS.items() if sign in remark), "return value"
+    )
 
 
 def _cause(record: CallRecord, earlier: Sequence[CallRecord], scenario: str) -> str | None:

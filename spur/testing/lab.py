@@ -2,19 +2,19 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spur.conf.environment import unpack
-from spur.conf.load import read_config
+from spur.conf.load import Reading, read_config
 from spur.conf.model import Config, NodeConfig, Severity
 from spur.host import calls
 from spur.host.core.events import Effect, HookEnded, StopCall
 from spur.host.errors import CannotRun
-from spur.host.hook_calls import CallRecord, Ending, HookCall, HookResult
-from spur.host.plugins import hook_plugins, load_plugins
+from spur.host.hook_calls import NODE_HOOKS, CallRecord, Ending, HookCall, HookResult
+from spur.host.plugins import hook_plugins, load_plugins, picked_plugins
 from spur.host.records import BATCH_STEP
 from spur.host.runner.dispatcher import Dispatcher
 from spur.host.runner.notes import Loaded
@@ -24,6 +24,8 @@ from spur.testing.cluster import OWNER, Cluster
 from spur.testing.commands import Rejected, Result, Shell
 from spur.testing.hook_thread import HookThread
 from spur.testing.hooked_node import HookedNode
+
+SETTINGS_FILE = "settings.conf"
 
 _SMALL_CLUSTER = """\
 ClusterName=lab
@@ -43,21 +45,43 @@ PartitionName=gpu Nodes=ALL DefaultTime=60 MaxTime=1-0
 def small_config(folder: Path, settings: str = "") -> Config:
     """Writes a slurm.conf: n[1-4] with 16 cores and 4 GPUs each, in partitions main and gpu.
 
-    If `settings` has nodes or partitions, they are used instead. Raises CannotRun.
+    If `settings` has nodes or partitions, they are used instead. Raises CannotRun, also for a
+    setting that would have no effect.
     """
+    reading = small_reading(folder, settings)
+    refuse_ignored(reading, plugin_keys(reading.config))
+    return reading.config
+
+
+def small_reading(folder: Path, settings: str) -> Reading:
+    """The settings have a file of their own, so that messages count their lines from 1."""
     given = settings.lower()
     nodes = _ITS_NODES * ("nodename=" not in given)
     partitions = _ITS_PARTITIONS * ("partitionname=" not in given)
-    (path := folder / "slurm.conf").write_text(f"{_SMALL_CLUSTER}{nodes}{partitions}{settings}\n")
-    return checked_config(path)
+    (folder / SETTINGS_FILE).write_text(f"{settings}\n")
+    path = folder / "slurm.conf"
+    path.write_text(f"{_SMALL_CLUSTER}{nodes}{partitions}Include {SETTINGS_FILE}\n")
+    return checked_reading(path)
 
 
-def checked_config(path: Path) -> Config:
+def checked_reading(path: Path) -> Reading:
     reading = read_config(path)
     for finding in reading.findings():
         if finding.severity is Severity.ERROR:
             raise CannotRun(str(finding))
-    return reading.config
+    return reading
+
+
+def plugin_keys(config: Config) -> list[str]:
+    plugins = load_plugins(config, picked_plugins(config)).values()
+    return [key for plugin in plugins for key in plugin.config_keys]
+
+
+def refuse_ignored(reading: Reading, keys_of_plugins: Collection[str]) -> None:
+    for each in reading.findings(keys_of_plugins):
+        may_be_served = reading.config.extra_plugins and "one of SpurPlugins" in each.message
+        if Path(each.file).name == SETTINGS_FILE and not may_be_served:
+            raise CannotRun(f"{each.file}:{each.line}: {each.message}; {each.fix}")
 
 
 class RecordedCall(NamedTuple):
@@ -77,8 +101,14 @@ class Lab(Cluster):
 
     nodes: dict[str, HookedNode]  # type: ignore[assignment]
 
-    def __init__(self, config: Config, plugins: Mapping[str, object] | None = None) -> None:
-        """Raises UnusableHooks or CannotRun, where a controller would not start."""
+    def __init__(
+        self, config: Config, plugins: Mapping[str, object] | None = None, *, now: float = 0
+    ) -> None:
+        """Raises UnusableHooks or CannotRun, where a controller would not start.
+
+        SLUIDs come from the clock, so labs that share real files need a `now` each.
+        """
+        self._starts_at = now
         self.waits = True
         self._thread = thread = HookThread(config)
         self._dispatcher = Dispatcher(thread.runner, thread.tasks, self._reply)
@@ -100,7 +130,7 @@ class Lab(Cluster):
             node.close()
 
     def run(self, line: str | list[str], user: User = OWNER, **environment: str) -> Result:
-        """Run sbatch, squeue, sinfo, scancel or scontrol."""
+        """Run sbatch, squeue, sinfo, scancel or scontrol. Raises WouldWait."""
         return Shell(self.config, self.exchange, user, os.getcwd(), environment).run(line)
 
     def sbatch(self, options: str = "", user: User = OWNER) -> int:
@@ -127,6 +157,8 @@ class Lab(Cluster):
 
     def calls(self, hook: str | None = None) -> list[RecordedCall]:
         """The calls that have ended, in that order."""
+        if hook is not None:
+            _require(hook, self.core.world.plan.plugins, "gate or action")
         chosen = (each for each in self.recorded_calls if hook in (None, each.call.hook))
         return [
             RecordedCall(r.call.hook, r.call.job_id, r.input, r.output, r.result) for r in chosen
@@ -134,6 +166,8 @@ class Lab(Cluster):
 
     def pause(self, hook: str, *, before_it_runs: bool = False) -> None:
         """Leave the controller's next call of a hook outstanding, until `resume`."""
+        on_controller = self.core.world.plan.plugins.keys() - NODE_HOOKS
+        _require(hook, on_controller, "gate or action of the controller")
         self._to_pause[hook] = before_it_runs
 
     def resume(self) -> None:
@@ -175,6 +209,8 @@ class Lab(Cluster):
         self.settle(on_controller=self.waits)
 
     def crash(self) -> None:
+        # This is also how a cluster first starts. A later leap would time its nodes out.
+        self.now, self._starts_at = self._starts_at or self.now, 0
         for call in self.hook_calls:
             self._thread.soon(self._dispatcher.stop, call)
         super().crash()
@@ -208,3 +244,8 @@ class Lab(Cluster):
     def _deliver(self, call: HookCall, result: HookResult) -> None:
         self.hook_calls.remove(call)
         self.step([HookEnded(call, result)])
+
+
+def _require(hook: str, known: Collection[str], what: str) -> None:
+    if hook not in known:
+        raise ValueError(f"{hook} is no {what}; those are: {', '.join(sorted(known))}")

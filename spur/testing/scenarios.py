@@ -3,24 +3,42 @@
 import enum
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from spur.conf.gres import count_gpus
-from spur.conf.model import Config
+from spur.conf.model import Config, PartitionConfig, PartitionState
 from spur.host import calls
 from spur.host.calls import JobRef, Submit
 from spur.host.errors import error_text
 from spur.host.records import BATCH_STEP, Job, Phase
-from spur.host.specs import User
+from spur.host.specs import JobSpec, User
 from spur.testing.cluster import ROOT
 from spur.testing.commands import Rejected, request_of
 from spur.testing.timeline import WatchedLab
 
 NETWORK = "dry-run"
 
-_EVERY_TEXT = "-J trial -A project -q normal --comment=note --wckey=key -e errors -t 30"
+_LABELS = {
+    "name": "-J trial",
+    "account": "-A project",
+    "QOS": "-q normal",
+    "comment": "--comment=note",
+    "wckey": "--wckey=key",
+    "error file": "-e errors",
+    "time limit": "-t MINUTES",
+}
+_FIELDS = {
+    "node count": "-N1",
+    "task count": "-n1",
+    "CPU count": "-c1",
+    "memory": "--mem=100",
+    "partition": "-p PARTITION",
+    **_LABELS,
+}
 
 
 class Move(enum.Enum):
@@ -61,12 +79,21 @@ SWITCH_SCENARIOS = (
     Scenario("two jobs at once", (M.SUBMIT_TWO, M.FINISH)),
 )
 
+
+def _every_field(but: str = "") -> str:
+    return " ".join(option for name, option in _FIELDS.items() if name != but)
+
+
 # JOB is the last job that was accepted.
 GATE_SCENARIOS = {
-    "every field set": f"sbatch -H -N1 -n1 -c1 --mem=100 -p PARTITION {_EVERY_TEXT} --wrap=true",
+    "every field set": f"sbatch -H {_every_field()} --wrap=true",
     "optional fields unset": "sbatch -H --wrap=true",
     "the same job again": "sbatch -H --wrap=true",
     "a job from srun": "srun -H true",
+    "every field set, from srun": f"srun -H {_every_field()} true",
+    **{
+        f"every field but {each}": f"sbatch -H {_every_field(each)} --wrap=true" for each in _FIELDS
+    },
     "GPUs on each node": "sbatch -H --gres=gpu:1 --wrap=true",
     "GPUs for the job": "sbatch -H --gpus=1 --mem-per-cpu=100 -t0 --wrap=true",
     "two components": "sbatch -H -n1 : -n1 --wrap=true",
@@ -83,6 +110,7 @@ class Player:
     def __init__(self, lab: WatchedLab, user: User, options: Sequence[str] = ()) -> None:
         """`options` are sbatch's, for the job that the stories are about."""
         self._lab, self._user, self._options = lab, user, list(options)
+        self._partition = _usable_partition(lab.config)
 
     def play(self, moves: Sequence[Move]) -> None:
         """Raises Rejected if the options are wrong."""
@@ -94,21 +122,21 @@ class Player:
         self._let_retries_pass()
 
     def command(self, line: str) -> calls.Answer | None:
-        """None if there is no job for it."""
-        jobs, config = self._lab.state.jobs.rows, self._lab.config
+        """None if there is no job for it. A submission also gets the options."""
+        jobs = self._lab.state.jobs.rows
         if "JOB" in line and not jobs:
             return None
-        partition = config.default_partition or next((p.name for p in config.partitions), "")
-        line = line.replace("PARTITION", partition).replace("JOB", str(max(jobs, default=0)))
-        self._lab.narrate(f"{self._user.name} runs `{line}`.")
-        answer: calls.Answer = self._lab.exchange(
-            request_of(shlex.split(line), config, self._user), self._user
-        )
+        words = self._filled(line.replace("JOB", str(max(jobs, default=0))))
+        request, more = request_of(words, self._lab.config, self._user), ""
+        if isinstance(request, Submit) and self._options:
+            request, more = self._with_options(request), f", and gives {shlex.join(self._options)}"
+        self._lab.narrate(f"{self._user.name} runs `{shlex.join(words)}`{more}.")
+        answer: calls.Answer = self._lab.exchange(request, self._user)
         return answer
 
     def submission(self, *, needs_network: bool = True) -> Submit:
         """The job that the options give, or else one with all its fields set. Raises Rejected."""
-        options = self._options or [*shlex.split(_EVERY_TEXT), *_shape(self._lab.config)]
+        options = self._options or [*self._filled(" ".join(_LABELS.values())), *self._shape()]
         try:
             request = request_of(["sbatch", *options], self._lab.config, self._user)
         except Rejected as rejection:
@@ -120,6 +148,45 @@ class Player:
             return replace(request, specs=tuple(replace(s, network=NETWORK) for s in request.specs))
         return request
 
+    def _filled(self, line: str) -> list[str]:
+        values = {
+            "PARTITION": self._partition.name,
+            "MINUTES": min(30, self._partition.max_time_min),
+        }
+        return [str(values.get(word, word)) for word in shlex.split(line)]
+
+    def _shape(self) -> list[str]:
+        """Two nodes with a GPU each, as far as the partition has and allows them."""
+        config, partition = self._lab.config, self._partition
+        names = set(partition.nodes)
+        nodes = [node for node in config.nodes if node.name in names and not node.initial_state]
+        count = max(1, partition.min_nodes, min(2, len(nodes), partition.max_nodes))
+        with_gpus = sum(count_gpus(node.gres) > 0 for node in nodes)
+        gpus = ["--gres=gpu:1"] * (with_gpus >= count and "gpu" in config.gres_types)
+        return [f"-N{count}", *gpus, *self._unless_default()]
+
+    def _unless_default(self) -> list[str]:
+        return [] if self._partition.default else [f"--partition={self._partition.name}"]
+
+    def _with_options(self, request: Submit) -> Submit:
+        """Field by field, since the options may be a script's, or some that srun lacks."""
+        given = self._given
+        if request.specs[0].step:
+            own = {"script": self._plain.script, "command": self._plain.command}
+            spec = replace(given.specs[0], **own)
+        else:
+            spec, request = given.specs[0], replace(given, specs=request.specs)
+        specs = (_overlaid(_making_way(each, spec), spec, self._plain) for each in request.specs)
+        return replace(request, specs=tuple(specs))
+
+    @cached_property
+    def _given(self) -> Submit:
+        return self.submission(needs_network=False)
+
+    @cached_property
+    def _plain(self) -> JobSpec:
+        return Player(self._lab, self._user, ["--wrap=true"])._given.specs[0]
+
     def _make(self, move: Move) -> None:
         lab, jobs = self._lab, tuple(JobRef(job_id) for job_id in self._lab.state.jobs.rows)
         match move:
@@ -127,9 +194,8 @@ class Player:
                 self._submit(self.submission())
             case Move.SUBMIT_BARE:
                 network = max(spec.network for spec in self.submission().specs)
-                self._submit(
-                    request_of(["srun", f"--network={network}", "true"], lab.config, self._user)
-                )
+                words = ["srun", f"--network={network}", *self._unless_default(), "true"]
+                self._submit(request_of(words, lab.config, self._user))
             case Move.SUBMIT_TWO:
                 lab.waits = False
                 for _ in range(2):
@@ -185,9 +251,30 @@ class Player:
         return [job for job in self._lab.state.jobs.rows.values() if job.phase is phase]
 
 
-def _shape(config: Config) -> list[str]:
-    """Two nodes with a GPU each, as far as the default partition has them."""
-    names = next((set(each.nodes) for each in config.partitions if each.default), set())
-    with_gpus = sum(node.name in names and count_gpus(node.gres) > 0 for node in config.nodes)
-    gpus = ["--gres=gpu:1"] * (with_gpus >= min(2, len(names)) and "gpu" in config.gres_types)
-    return [f"-N{max(1, min(2, len(names)))}", *gpus]
+def _usable_partition(config: Config) -> PartitionConfig:
+    """The default one if jobs can start there, or else the first where they can."""
+    return max(
+        config.partitions,
+        key=lambda each: (each.state is PartitionState.UP and bool(each.nodes), each.default),
+        default=PartitionConfig("none", default=True),
+    )
+
+
+def _making_way(own: JobSpec, given: JobSpec) -> JobSpec:
+    """`own`, less what would contradict `given`."""
+    asked, theirs = own.resources, given.resources
+    if asked.tasks:
+        asked = replace(asked, tasks=max(asked.tasks, theirs.min_nodes or 1))
+    if (theirs.memory_per_node_mib, theirs.memory_per_cpu_mib) != (None, None):
+        asked = replace(asked, memory_per_node_mib=None, memory_per_cpu_mib=None)
+    return replace(own, resources=asked)
+
+
+def _overlaid(own: Any, given: Any, plain: Any) -> Any:
+    """`own`, with each field in which `given` is not `plain`."""
+    if given == plain:
+        return own
+    if not all(isinstance(each, Struct) for each in (own, given, plain)):
+        return given
+    theirs, usual = asdict(given), asdict(plain)
+    return replace(own, **{k: _overlaid(v, theirs[k], usual[k]) for k, v in asdict(own).items()})

@@ -22,14 +22,14 @@ class Entry(Value, frozen=True):
 
 
 class WatchedLab(Lab):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, now: float = 0) -> None:
         self.entries: list[Entry] = []
         self._began_at = 0.0
         self._shown: set[tuple[CallKey, float]] = set()
         self._jobs: dict[int, Job] = {}
         self._actions: dict[ActionKey, Action] = {}
         self._held, self._drained = 0, dict[str, str]()
-        super().__init__(config)
+        super().__init__(config, now=now)
         self.entries.clear()  # Nodes that the configuration itself drains are no news.
 
     def narrate(self, text: str) -> None:

@@ -69,6 +69,20 @@ def as_lines(record: CallRecord, seen: dict[int, Any], *, has_time: bool = True)
     yield from (f"  {label:9} {printable(text)}" for label, text in parts)
 
 
+def changed_fields(record: CallRecord, output: Any) -> dict[str, tuple[Any, Any]]:
+    """Each field in a gate's output, as it was and as it is. Variables count one by one."""
+    before, after = record.input["request"], dict(output or {})
+    if "environment" in after:
+        old, new = (_variables(each.pop("environment", None) or "") for each in (before, after))
+        before, after = before | old, after | dict.fromkeys(old) | new
+    return {name: (before.get(name), new) for name, new in after.items() if before.get(name) != new}
+
+
+def _variables(environment: str) -> dict[str, str]:
+    pairs = (item.partition("=") for item in environment.split("\0") if item)
+    return {f"environment.{name}": value for name, _, value in pairs}
+
+
 def brief(value: object) -> str:
     if not isinstance(value, dict) or not value:
         return msgspec.json.encode(value).decode()

@@ -31,6 +31,10 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
+def print_note(text: str) -> None:
+    click.echo(f"Note: {printable(text)}.", err=True)
+
+
 def print_touched(files: Mapping[str, str]) -> None:
     if files:
         click.echo("\nFiles that it touched, in the sandbox only:")

@@ -1,6 +1,9 @@
+import re
 from pathlib import Path
 
 import pytest
+
+from spur.testing.scenarios import GATE_SCENARIOS, SWITCH_SCENARIOS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -40,6 +43,24 @@ FAULTY = {
         "function name",
         2,
         "never called",
+    ),
+    "alias.lua": (
+        SETUP + "slurm_switch_job_compelte = math.abs slurm_switch_job_starts = 0",
+        "function name",
+        2,
+        "never called",
+    ),
+    "shadowed.lua": (
+        submit("desc.time_limt = 5 do local desc = 1 end return 0"),
+        "unknown or read-only field",
+        2,
+        "sbatch",
+    ),
+    "partition.lua": (
+        submit("parts.main.max_time = 5 return 0"),
+        "unknown or read-only field",
+        2,
+        "sbatch",
     ),
     "local.lua": (f"{SETUP}local {TEARDOWN}", "function name", 2, "never called"),
     "unknown.lua": (setup("return 0, { job.nodelist }"), "unknown field", 2, "It reads nil"),
@@ -121,7 +142,8 @@ FAULTY = {
 @pytest.mark.parametrize("name", ["switch.lua", "switch.py", "job_submit.lua", "job_submit.py"])
 def test_the_examples_are_clean(desk, name):
     done = desk.run(f"spur hook check {EXAMPLES / name}")
-    assert (done.returncode, "no findings in 11 scenarios" in done.stdout) == (0, True)
+    count = len(SWITCH_SCENARIOS if "switch" in name else GATE_SCENARIOS)
+    assert (done.returncode, f"no findings in {count} scenarios" in done.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -162,10 +184,92 @@ def test_names_that_only_look_wrong_are_left_alone(desk):
     assert desk.json(f"check {desk.write('job_submit.lua', script)}")["findings"] == []
 
 
-def test_a_script_that_declines_says_that_little_was_tried(desk):
+def places(report):
+    return [(each["kind"], Path(each["file"]).name, each["line"]) for each in report["findings"]]
+
+
+def test_a_wrong_field_in_a_module_is_found_and_hides_no_error(desk):
+    desk.write("rules.lua", "return function(d)\nd.time_limt = 5\nreturn #d.comment * 0 end")
+    desk.write("s.lua", submit("return require('rules')(desc)"))
+    assert places(desk.json("check s.lua")) == [
+        ("unknown or read-only field", "rules.lua", 2),
+        ("unset field", "rules.lua", 3),
+    ]
+
+
+def test_faults_behind_a_rule_that_refuses_are_found(desk):
+    body = """if not desc.account then return slurm.ESLURM_INVALID_ACCOUNT end
+        desc.script:find("mpirun")
+        desc.admin_comment = "c=" .. desc.comment
+        return 0"""
+    report = desk.json(f"check {desk.write('s.lua', submit(body))}")
+    assert places(report) == [("unset field", "s.lua", 3), ("unset field", "s.lua", 4)]
+    assert (report["refused"], report["submissions"]) == (9, 20)
+    assert report["notes"][0] == "Refused: 9 of 20 submissions."
+
+
+@pytest.mark.parametrize("options", ["--extra=ok -N2 --mem=1G -t5", "job.sh"])
+def test_every_submission_gets_the_options(desk, options):
+    desk.write("job.sh", "#!/bin/sh\n#SBATCH --extra=ok -N2 -t5")
+    desk.write("s.lua", submit("assert(desc.extra == 'ok') return 0"))
+    report = desk.json(f"check s.lua -- {options}")
+    assert (report["findings"], report["submissions"]) == ([], 21)
+    assert report["refused"] <= 1  # The cluster will not spread one GPU over two nodes.
+
+
+def test_the_callers_variables_are_not_options(desk):
+    desk.write("s.lua", submit("assert(desc.account ~= 'mine' and desc.std_in ~= '/i') return 0"))
+    variables = "SBATCH_ACCOUNT=mine SLURM_ACCOUNT=mine SRUN_INPUT=/i SBATCH_INPUT=/i"
+    assert desk.run(f"{variables} spur hook check s.lua").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (setup("return 0"), "", "the setup declines a job with --network=dry-run"),
+        (TEARDOWN, "", "it defines no switch_job_start"),
+        (SETUP, "-H", "the job does not start (JobHeldUser)"),
+        (submit("slurm.log_user('closed') return -1"), "", "all 20 submissions are refused"),
+    ],
+)
+def test_a_check_that_gets_nowhere_does_not_pass(desk, text, options, cause):
+    done = desk.run(f"spur hook check {desk.write('s.lua', text)} -- {options}")
+    assert (done.returncode, done.stdout, cause in done.stderr) == (2, "", True)
+
+
+def test_options_get_past_a_setup_that_declines(desk):
     desk.write("s.lua", setup("return 0, job.network == 'ib' and {} or nil"))
-    assert "The setup declines a job with --network=dry-run" in desk.json("check s.lua")["notes"][0]
     assert len(desk.json("check s.lua -- --network=ib")["scenarios"]) == 11
+
+
+def test_no_sluid_comes_twice_in_live_checks(desk):
+    script = """
+        function slurm_switch_job_start(job) return io.open(job.sluid) and -1 or 0, {} end
+        function slurm_switch_job_complete(job) io.open(job.sluid, "w") return 0 end
+    """
+    desk.write("s.lua", script)
+    assert [desk.json("check s.lua --live")["findings"] for _ in range(2)] == [[], []]
+
+
+def test_a_command_that_fails_gives_its_cause(desk):
+    desk.write("s.lua", setup("os.execute('fabricctl up') print('failed') return -1"))
+    (finding,) = desk.json("check s.lua")["findings"]
+    assert re.search("stderr: .*fabricctl.* not found; failed", finding["message"])
+
+
+@pytest.mark.parametrize(
+    "partitions",
+    [
+        "PartitionName=p Nodes=ALL Default=YES MaxTime=15 MaxNodes=1",
+        "PartitionName=p Nodes=ALL MinNodes=3",
+        "PartitionName=p Nodes=ALL Default=YES State=DOWN\nPartitionName=q Nodes=n1",
+    ],
+)
+def test_the_made_up_job_fits_the_cluster(desk, partitions):
+    cluster = "ClusterName=c\nSlurmctldHost=localhost\nNodeName=n[1-3]"
+    desk.write("slurm.conf", f"{cluster}\n{partitions}")
+    report = desk.json(f"check {desk.write('s.lua', SETUP + TEARDOWN)} --config slurm.conf")
+    assert (report["findings"], len(report["scenarios"])) == ([], 11)
 
 
 @pytest.mark.parametrize("command", ["run", "check", "replay --last 1"])

@@ -10,7 +10,7 @@ import pytest
 from spur.tool.dry_run import sandbox
 from spur.tool.dry_run.trial import Surroundings, Trial
 from spur.tool.output import Unusable
-from tests.dry_run.test_check import BLOCKS, EXAMPLES, setup, teardown
+from tests.dry_run.test_check import BLOCKS, EXAMPLES, SETUP, setup, teardown
 
 
 def told(report, kind):
@@ -73,6 +73,58 @@ def test_a_sites_own_cluster_is_used_without_its_other_hooks(desk, make_config):
     assert "n3 drained: Switch job complete failed" in told(report, "cluster")
 
 
+def test_a_sites_own_plugins_need_not_be_installed(desk, make_config):
+    command = f"spur hook check {desk.write('s.lua', SETUP)} --config slurm.conf"
+    make_config("SpurPlugins=ours OurKey=1")
+    done = desk.run(command)
+    assert (done.returncode, "are left out: ours." in done.stderr) == (0, True)
+    make_config("SelectType=select/ours")
+    done = desk.run(command)
+    assert (done.returncode, "slurm.conf names select/ours" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("Bogus=1", "Bogus is not a known key"),
+        ("SlurmctldParameters=switch_timeot=2", "switch_timeot is not honoured"),
+        ("PreemptMode=requeue", "PreemptMode is not honoured"),
+        ("Prolog=/bin/true", "Prolog would have no effect"),
+        ("JobSubmitPlugins=lua", "JobSubmitPlugins would have no effect"),
+        ("KillWait=soon", "KillWait=soon is not valid"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(desk, line, problem):
+    done = desk.run(f"spur hook run {desk.write('s.lua', SETUP)} --set DefMemPerCPU=5 --set {line}")
+    assert done.stderr.startswith(f"Error: --set {line}: ")
+    assert (done.returncode, problem in done.stderr) == (2, True)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_can_use_other_users_files_and_gains_nothing_else(desk):
+    desk.run("mkdir -m700 theirs; echo secret > theirs/token; chmod 600 theirs/token")
+    desk.run("chown -R 65534:65534 theirs")
+    commands = (
+        "cd theirs; echo more >> token; cat token; touch new; chown 1 new; stat -c%u token new",
+        "grep -E 'Cap(Prm|Eff)' /proc/self/status | cut -f2",
+        "grep ' /dev/null ' /proc/self/mounts | cut -d' ' -f4 | cut -c-2",
+        "ls /proc/1/fd/2/ /proc/1/root/ 2>&1 | grep -c denied",
+    )
+    reads = (f"print(io.popen([[{each}]]):read('a'))" for each in commands)
+    report = desk.json(f"run {desk.write('s.lua', setup(' '.join(reads) + ' return 0'))}")
+    only_files = ["000000000000001b"] * 2
+    assert " ".join(logged(report)).split() == [
+        "secret",
+        "more",
+        "65534",
+        "1",
+        *only_files,
+        "ro",
+        "2",
+    ]
+    assert desk.run("ls theirs; cat theirs/token").stdout == "token\nsecret\n"
+
+
 @pytest.mark.parametrize("language", ["lua", "py"])
 def test_nothing_leaves_the_sandbox(desk, language):
     if language == "lua" and not Path("/usr/share/doc/lua-socket").exists():
@@ -126,9 +178,23 @@ def test_a_stub_stands_in_for_a_program(desk):
     assert (logged(report), report["files"]) == (["fake a", "fake b", "fake c"], {})
 
 
+@pytest.mark.parametrize("command", ["run", "run --live", "check"])
+def test_a_stub_that_is_never_run_is_mentioned(desk, command):
+    desk.write("fake", "#!/bin/sh")
+    desk.write("s.lua", setup("assert(os.execute('used')) return 0, {}"))
+    done = desk.run(f"spur hook {command} s.lua --stub used=fake --stub unused=fake")
+    assert (done.returncode, done.stderr) == (0, "Note: the stub for unused was never run.\n")
+
+
+def test_a_stub_with_dos_line_breaks_is_refused(desk):
+    desk.write("fake", "#!/bin/sh\r\ntrue\r\n")
+    done = desk.run(f"spur hook run {desk.write('s.lua', SETUP)} --stub tool=fake")
+    assert (done.returncode, "DOS line breaks" in done.stderr) == (2, True)
+
+
 def test_where_there_is_no_sandbox_nothing_is_run(monkeypatch, tmp_path):
     monkeypatch.setattr(sandbox, "_NEW_NAMESPACES", -1)
-    trial = Trial(Surroundings(False, {}, ()), (tmp_path / "ran").touch, None)
+    trial = Trial(Surroundings(False, {}, (), ""), (tmp_path / "ran").touch, None)
     with pytest.raises(Unusable, match=r"no sandbox can be had here.*--live"):
         trial.answer()
     assert not (tmp_path / "ran").exists()
@@ -158,3 +224,12 @@ def test_stubs_describe_every_record(desk):
         "function slurm_switch_job_complete(job, jobinfo) end",
     ):
         assert f"\n{line}\n" in text
+
+
+def test_stubs_replace_only_their_own_file(desk):
+    desk.write("switch.lua", SETUP)
+    for arguments in ("switch.lua", "--output switch.lua"):
+        assert desk.run(f"spur hook stubs {arguments}").returncode == 2
+    assert (desk.folder / "switch.lua").read_text() == SETUP
+    assert [desk.run("spur hook stubs --output a.lua").returncode for _ in range(2)] == [0, 0]
+    assert desk.run("spur hook stubs --output -").stdout == (desk.folder / "a.lua").read_text()

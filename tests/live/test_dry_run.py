@@ -195,3 +195,35 @@ def test_a_switch_script_is_replayed_with_its_own_jobinfo(new_site):
         site.write("edited.py", script % keys)
         report = json.loads(site.run("spur hook replay edited.py --job 1 --json").stdout)
         assert [each["difference"] for each in report["differences"]] == differences
+
+
+def test_another_number_in_a_jobinfo_is_no_difference(new_site):
+    site = new_site("SwitchType=python", nodes=1)
+    script = (
+        "import os\ndef switch_job_start():\n  os.system('echo up >&2')\n  return {'vni': [%s]}"
+    )
+    site.write("switch.py", script % 1)
+    site.start().sh("sbatch -W --network=x --wrap true")
+    assert "stderr: up" in site.sh("spur hook log 1")
+    site.write("edited.py", script % "2, 3")
+    shown = site.sh(
+        "spur hook replay edited.py --last 5 --set SlurmctldParameters=switch_timeout=5"
+    )
+    assert shown.startswith("No difference in 1 call.\nIn 1, the keys and types are the same")
+    site.write("edited.py", script % "'1'")
+    assert site.run("spur hook replay edited.py --last 5").returncode == 1
+
+
+def test_a_replay_shows_only_the_variables_that_a_gate_changes(new_site):
+    site = new_site("JobSubmitPlugins=python", nodes=1)
+    script = "def job_submit(request): request.setenv('SITE', '%s'); request.setenv('OLD', None)"
+    site.write("job_submit.py", script % "a")
+    site.write("edited.py", script % "b")
+    site.start().sh("TOKEN=hunter2 OLD=1 sbatch -H --wrap true")
+    text, as_json = (
+        site.run(f"spur hook replay edited.py --last 1 {o}").stdout for o in ("", "--json")
+    )
+    assert 'now:  succeeded; environment.OLD=null environment.SITE="b"' in text
+    then = json.loads(as_json)["differences"][0]["then"]["output"]
+    assert then == {"environment.SITE": "a", "environment.OLD": None}
+    assert "hunter2" not in text + as_json

@@ -21,7 +21,7 @@ class JobSubmitLua(LuaPlugin):
 
     def new_script(self) -> Script:
         script = Script(self.config, self.log, self._tell, floats=True)
-        self._desc = desc = JobDesc(script, self.log)
+        self._desc = desc = JobDesc(script, self.log, self.remark)
         self._partitions: dict[str, PartitionView] | None = None
         own = script.run_own(__name__, "records.lua", script.to_lua(desc.callbacks()))
         self._job_desc, self._read_only, self._set_partitions, self._part_list = own

@@ -17,8 +17,8 @@ _OF_USER: dict[bytes, Callable[[User], object]] = {
 
 
 class JobDesc:
-    def __init__(self, script: Script, log: logging.Logger) -> None:
-        self._to_lua, self._log = script.to_lua, log
+    def __init__(self, script: Script, log: logging.Logger, remark: Callable[[str], None]) -> None:
+        self._to_lua, self._log, self._remark = script.to_lua, log, remark
         self._warned_of: set[str] = set()
         self.describe(JobRequest(), User(0, 0, ""))
 
@@ -30,6 +30,7 @@ class JobDesc:
         return {
             "get": self._get,
             "set": self._set,
+            "cannot_set": self._cannot_set,
             "getenv": lambda name: self._to_lua(self.request.getenv(_decoded(name))),
             "setenv": self._setenv,
             "variable_names": lambda: self._to_lua(list(self.request.variables)),
@@ -47,7 +48,7 @@ class JobDesc:
     def _set(self, key: bytes, given: object) -> bytes | None:
         name, field = _decoded(key), _ALL.get(key)
         if not field or not (field.write or name in BINDING or name in ADVISORY):
-            self._log.error("unrecognized field: %s", name)
+            self._cannot_set(key)
             return None
         if (value := _converted(field, given)) is None:
             wanted = "a number" if field.kind is float else "a string"
@@ -60,6 +61,9 @@ class JobDesc:
         except NotHonoured:
             return f"Spur cannot honour job_desc.{name} = {shown(given)}".encode()
         return None
+
+    def _cannot_set(self, name: bytes) -> None:
+        self._remark(f"unrecognized field: {_decoded(name)}")
 
     def _go_without(self, name: str, value: object) -> None:
         if name in BINDING:

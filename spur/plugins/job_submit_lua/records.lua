@@ -40,7 +40,7 @@ local job_desc = setmetatable({}, {
 local function read_only(fields)
   return setmetatable({}, {
     __index = fields,
-    __newindex = function(_, name) slurm.log_error("unrecognized field: %s", tostring(name)) end,
+    __newindex = function(_, name) host.cannot_set(tostring(name)) end,
     __pairs = function() return next, fields end,
   })
 end

@@ -9,9 +9,10 @@ import msgspec
 
 from spur.conf.text import printable
 from spur.testing.conformance import Verdict, play_gates, play_switch
-from spur.testing.findings import Finding, distinct, placed
-from spur.testing.scenarios import GATE_SCENARIOS, NETWORK, SWITCH_SCENARIOS, Scenario
+from spur.testing.findings import UNSETTABLE, Finding, distinct, placed
+from spur.testing.scenarios import GATE_SCENARIOS, SWITCH_SCENARIOS, Scenario
 from spur.tool.dry_run.reading import Reading
+from spur.tool.dry_run.stand_ins import note_unused
 from spur.tool.dry_run.subject import Subject
 from spur.tool.dry_run.trial import DoesNotLoad, Trial
 from spur.tool.output import Unusable, print_json, print_touched
@@ -24,8 +25,11 @@ class _Check:
         self.played: list[str] = []
         self.notes: list[str] = []
         self.touched: dict[str, str] = {}
+        self.counts: dict[str, int] = {}
+        self._stubs_run: set[str] = set()
 
     def run(self) -> None:
+        """Raises Unusable if it has found nothing only because it could try so little."""
         subject = self._subject
         work = partial(play_gates, subject.config, subject.plugin, subject.user, self._options)
         is_gate = subject.kind == "job_submit"
@@ -47,10 +51,22 @@ class _Check:
             return
         if reading and not is_gate and not verdict.blocks:
             self.findings += reading.retries_without_blocking()
-        if not verdict.is_managed or any(each.kind == "hang" for each in verdict.findings):
+        if is_gate:
+            self._count_refusals(verdict)
+        if verdict.obstacle or any(each.kind == "hang" for each in verdict.findings):
             self.notes.append(self._why_it_stops(verdict))
         elif not is_gate:
             self._play_the_rest()
+        note_unused(subject.around.stubs, self._stubs_run)
+        if verdict.obstacle and not self.findings:
+            raise Unusable(printable(self.notes[-1]))
+
+    def _count_refusals(self, verdict: Verdict) -> None:
+        refused = sum(verdict.refusals.values())
+        self.counts = {"submissions": verdict.submissions, "refused": refused}
+        if not verdict.obstacle:
+            self.notes.append(f"Refused: {refused} of {verdict.submissions} submissions.")
+            self.notes += [f"  {n}: {cause}" for cause, n in list(verdict.refusals.items())[:3]]
 
     def _play_the_rest(self) -> None:
         at_once = 1 if self._subject.around.is_live else 2 * len(os.sched_getaffinity(0))
@@ -72,18 +88,24 @@ class _Check:
 
     def _collect(self, trial: Trial[Verdict], *names: str) -> Verdict:
         verdict = trial.answer()
-        self.findings += verdict.findings
+        self.findings += filter(self._is_news, verdict.findings)
+        self._stubs_run.update(trial.stubs_run)
         self.played += names
         self.touched = self.touched or trial.touched
         return verdict
 
+    def _is_news(self, finding: Finding) -> bool:
+        """Reading the script says more about a wrong field than running it does."""
+        return finding.kind != UNSETTABLE or not any(
+            (each.file, each.line) == (finding.file, finding.line)
+            and each.kind in ("unknown field", "read-only field")
+            for each in self.findings
+        )
+
     def _why_it_stops(self, verdict: Verdict) -> str:
         if verdict.findings:
             return "The other stories need this mended first."
-        if self._subject.kind == "job_submit":
-            return "No job was accepted, so no update was tried: give sbatch options after --."
-        job = "the job" if self._options else f"a job with --network={NETWORK}"
-        return f"The setup declines {job}, so no more was tried: give sbatch options after --."
+        return f"Too little could be checked: {verdict.obstacle}."
 
 
 def check_hook(subject: Subject, options: Sequence[str], *, wants_json: bool) -> int:
@@ -96,7 +118,8 @@ def check_hook(subject: Subject, options: Sequence[str], *, wants_json: bool) ->
     if wants_json:
         report = {"plugin": subject.plugin, "kind": subject.kind, "scenarios": check.played}
         listed = [msgspec.structs.asdict(each) for each in findings]
-        print_json(report | {"findings": listed, "notes": check.notes, "files": check.touched})
+        found = {"findings": listed, "notes": check.notes, "files": check.touched}
+        print_json(report | check.counts | found)
     else:
         for line in _lines(subject, check, findings):
             click.echo(printable(line))

@@ -3,10 +3,13 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 import tree_sitter
 import tree_sitter_lua
+
+_LUA_LITERALS = ("string", "number", "true", "false", "nil", "table_constructor")
 
 
 class Use(NamedTuple):
@@ -29,6 +32,8 @@ class Function:
     """Each with its arguments: a variable's name, or nothing."""
     rebound: set[str] = field(default_factory=set)
     """Names that may stand for something else somewhere in it."""
+    aliases: dict[str, int] = field(default_factory=dict)
+    """The line of each `name = value` that is not local, and whose value may be a function."""
     retries_at: list[int] = field(default_factory=list)
     """The lines that return or raise EAGAIN."""
 
@@ -105,8 +110,19 @@ def _read_lua(root: tree_sitter.Node | None, function: Function) -> None:
         elif node.type == "function_call" and (given := node.child_by_field_name("arguments")):
             names = [_text(each) * (each.type == "identifier") for each in given.named_children]
             function.calls.append((_text(node.child_by_field_name("name")), names))
+        elif node.type == "assignment_statement" and parent != "variable_declaration":
+            function.aliases |= _lua_aliases(node)
         elif node.type == "identifier" and parent in ("variable_list", "parameters"):
             function.rebound.add(_text(node))
+
+
+def _lua_aliases(assignment: tree_sitter.Node) -> dict[str, int]:
+    names, values = (assignment.named_children[at].named_children for at in (0, -1))
+    return {
+        _text(name): _line(name)
+        for name, value in zip_longest(names, values[: len(names)])
+        if name.type == "identifier" and not (value and value.type in _LUA_LITERALS)
+    }
 
 
 def _walk(root: tree_sitter.Node | None) -> Iterator[tree_sitter.Node]:

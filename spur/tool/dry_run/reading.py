@@ -38,9 +38,9 @@ class Reading:
             {name for each in self._outline for name, _ in each.calls},
         )
         assigned = {name for each in self._outline for name in each.rebound}
-        for function in self._outline if self._is_lua else ():  # Python's do not load.
+        for function in self._lua_functions() if self._is_lua else ():  # Python's do not load.
             name = function.name
-            meant = self._guide.renamed.get(name) or _closest(name, known, 0.85)
+            meant = self._hook_like(name)
             if name in known and function.is_local and name not in assigned:
                 message, fix = f"{name} is local", "Remove `local`."
             elif name in known or name in called or function.is_local:
@@ -53,6 +53,14 @@ class Reading:
                 continue
             story = ("Spur looks for its functions by name.", "This one is never called.")
             yield Finding("function name", self._path, function.line, message, story, fix)
+
+    def _lua_functions(self) -> list[Function]:
+        """With those made by `name = M.f`. As that may be no function, it must be like a hook."""
+        aliases = self._outline[0].aliases.items()
+        return self._outline + [Function(n, line, []) for n, line in aliases if self._hook_like(n)]
+
+    def _hook_like(self, name: str) -> str | None:
+        return self._guide.renamed.get(name) or _closest(name, self._guide.functions, 0.85)
 
     def _fields(self) -> Iterator[Finding]:
         types, records = self._types_of_parameters(), self._guide.records

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
@@ -31,7 +32,8 @@ from spur.host.runner.dispatcher import Dispatcher
 from spur.host.runner.runner import HookRunner, Session
 from spur.host.shell.reload import load_hooks
 from spur.testing.findings import SETUP, TEARDOWN
-from spur.tool.call_display import brief
+from spur.tool.call_display import brief, changed_fields
+from spur.tool.dry_run.stand_ins import note_unused
 from spur.tool.dry_run.subject import Subject
 from spur.tool.dry_run.trial import DoesNotLoad, Trial
 from spur.tool.hooks import ask
@@ -40,6 +42,8 @@ from spur.tool.output import Unusable, print_json, print_touched
 MAX_FILE_BYTES = 512 << 20
 
 _EXAMPLES = 3
+_OTHER_VALUES = "returned other values in"
+"""This is no difference, since a setup may well hand out another number each time."""
 _LONG_RUN_CALLS = {"job_submit": 2000, "switch": 50}
 _HOOKS = {"job_submit": GATES, "switch": (SETUP, TEARDOWN, *STEP_HOOKS)}
 
@@ -78,10 +82,12 @@ def replay(
     except DoesNotLoad as error:
         raise Unusable(f"it does not load: {printable(str(error))}") from None
 
+    note_unused(subject.around.stubs, trial.stubs_run)
     groups = defaultdict(list)
     for record, result in zip(records, results, strict=True):
         if difference := _difference(record, result):
             groups[difference].append((record, result))
+    other_values = groups.pop(_OTHER_VALUES, [])
     skipped = len(chosen) - len(records)
     if wants_json:
         listed = [_as_json(kind, *pair) for kind, pairs in groups.items() for pair in pairs]
@@ -90,11 +96,12 @@ def replay(
                 "replayed": len(records),
                 "skipped": skipped,
                 "differences": listed,
+                "other_values": [_as_json(_OTHER_VALUES, *pair) for pair in other_values],
                 "files": trial.touched,
             }
         )
     else:
-        for line in _lines(records, groups, skipped):
+        for line in _lines(records, groups, other_values, skipped):
             click.echo(printable(line))
         print_touched(trial.touched)
     return 1 if groups else 0
@@ -194,14 +201,25 @@ def _difference(record: CallRecord, now: HookResult) -> str | None:
         )
     if now.ending is Ending.REFUSED and now.code != then.code:
         return "given another error for"
-    if unpacked(now.value) != record.output:
-        return "set other fields in" if is_gate else "returned something else in"
+    if (output := unpacked(now.value)) != record.output:
+        if is_gate:
+            return "set other fields in"
+        is_alike = _shape(output) == _shape(record.output)
+        return _OTHER_VALUES if is_alike else "returned something else in"
     return "said something else about" if now.told != then.told else None
+
+
+def _shape(value: object) -> object:
+    """Its keys and types."""
+    if isinstance(value, dict):
+        return dict, frozenset((key, _shape(item)) for key, item in value.items())
+    return (list, frozenset(map(_shape, value))) if isinstance(value, list) else type(value)
 
 
 def _lines(
     records: Sequence[CallRecord],
     groups: dict[str, list[tuple[CallRecord, HookResult]]],
+    other_values: Sequence[tuple[CallRecord, HookResult]],
     skipped: int,
 ) -> Iterator[str]:
     hooks = {each.call.hook for each in records}
@@ -209,14 +227,21 @@ def _lines(
     whole = f"{len(records):,} {noun}{'s' * (len(records) > 1)}"
     for difference, pairs in sorted(groups.items(), key=lambda item: -len(item[1])):
         yield f"This edit would have {difference} {len(pairs):,} of the {whole}. For example:"
-        for record, result in pairs[:_EXAMPLES]:
-            yield f"  {_about(record)}"
-            yield f"    then: {_outcome(record.result)}"
-            yield f"    now:  {_outcome(result)}"
+        yield from _examples(pairs)
     same = len(records) - sum(map(len, groups.values()))
     yield f"The other {same:,} come out as they did." if groups else f"No difference in {whole}."
+    if other_values:
+        yield f"In {len(other_values):,}, the keys and types are the same and only values differ:"
+        yield from _examples(other_values)
     if skipped:
         yield f"{skipped:,} more were stopped or too large to record, and are left out."
+
+
+def _examples(pairs: Sequence[tuple[CallRecord, HookResult]]) -> Iterator[str]:
+    for record, result in pairs[:_EXAMPLES]:
+        yield f"  {_about(record)}"
+        yield f"    then: {_outcome(record, record.result)}"
+        yield f"    now:  {_outcome(record, result)}"
 
 
 def _about(record: CallRecord) -> str:
@@ -228,16 +253,24 @@ def _about(record: CallRecord) -> str:
     return f"{record.call.hook} of {user}, for {which}{name}"
 
 
-def _outcome(result: HookResult) -> str:
+def _output(record: CallRecord, result: HookResult) -> Any:
+    """Of a user's environment, only what the gate has changed."""
+    output = unpacked(result.value)
+    if output and record.call.hook in GATES:
+        return {name: new for name, (_, new) in changed_fields(record, output).items()}
+    return output
+
+
+def _outcome(record: CallRecord, result: HookResult) -> str:
     parts = [result.ending + f" with {error_text(result.code)}" * (result.ending is Ending.REFUSED)]
-    parts += [brief(unpacked(result.value))] if result.value else []
+    parts += [brief(_output(record, result))] if result.value else []
     return "; ".join(filter(None, (*parts, result.message, *(f'"{line}"' for line in result.told))))
 
 
 def _as_json(difference: str, record: CallRecord, now: HookResult) -> dict[str, object]:
     def outcome(result: HookResult) -> dict[str, object]:
         facts = {"ending": result.ending.value, "code": result.code or None, "told": result.told}
-        return {**facts, "message": result.message or None, "output": unpacked(result.value)}
+        return {**facts, "message": result.message or None, "output": _output(record, result)}
 
     about = {
         "difference": re.sub(" (in|on|for|about)$", "", difference),

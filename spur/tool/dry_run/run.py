@@ -15,7 +15,8 @@ from spur.host.errors import error_text
 from spur.host.hook_calls import GATES, Ending
 from spur.testing.scenarios import Move, Player
 from spur.testing.timeline import Entry, WatchedLab
-from spur.tool.call_display import as_json, as_lines, brief
+from spur.tool.call_display import as_json, as_lines, brief, changed_fields
+from spur.tool.dry_run.stand_ins import note_unused
 from spur.tool.dry_run.subject import Subject
 from spur.tool.dry_run.trial import DoesNotLoad, Trial
 from spur.tool.output import print_json, print_touched
@@ -32,6 +33,7 @@ def run_one_job(subject: Subject, options: Sequence[str], *, wants_json: bool) -
         story = trial.answer()
     except DoesNotLoad as error:
         raise click.ClickException(f"it does not load: {printable(str(error))}") from None
+    note_unused(subject.around.stubs, trial.stubs_run)
     changes = dict(_changes(story.entries))
     if wants_json:
         print_json(_as_json(subject, story, changes) | {"files": trial.touched})
@@ -47,8 +49,7 @@ def run_one_job(subject: Subject, options: Sequence[str], *, wants_json: bool) -
 
 
 def _play(subject: Subject, options: Sequence[str]) -> _Story:
-    with closing(WatchedLab(subject.config)) as lab:
-        lab.now = time.time()
+    with closing(WatchedLab(subject.config, now=time.time())) as lab:
         if subject.kind != "job_submit":
             Player(lab, subject.user, options).play([Move.SUBMIT, Move.FINISH])
             return _Story(lab.entries)
@@ -60,22 +61,10 @@ def _play(subject: Subject, options: Sequence[str]) -> _Story:
 
 
 def _changes(entries: Sequence[Entry]) -> Iterator[tuple[str, tuple[Any, Any]]]:
-    """Each changed field, as it was and as it is. Variables count one by one."""
-    records = [e.record for e in entries if e.record and e.record.call.hook in GATES]
-    for record in records:
-        before, after = dict(record.input["request"]), dict(record.output or {})
-        if "environment" in after:
-            old, new = (_variables(each.pop("environment", "")) for each in (before, after))
-            before, after = before | old, after | dict.fromkeys(old) | new
-        part = before.get("origin", {}).get("component")
-        for name, value in after.items():
-            if before.get(name) != value:
-                yield name + f" (component {part})" * (part is not None), (before.get(name), value)
-
-
-def _variables(environment: str) -> dict[str, str]:
-    pairs = (item.partition("=") for item in environment.split("\0") if item)
-    return {f"environment.{name}": value for name, _, value in pairs}
+    for record in (e.record for e in entries if e.record and e.record.call.hook in GATES):
+        part = record.input["request"].get("origin", {}).get("component")
+        for name, change in changed_fields(record, record.output).items():
+            yield name + f" (component {part})" * (part is not None), change
 
 
 def _lines(entry: Entry, seen: dict[int, Any]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from spur.process import family
+from spur.tool.dry_run.stand_ins import write_programs
 
 MAX_WRITTEN_MIB = 1024
 
@@ -26,6 +27,8 @@ _NEW_NAMESPACES = 0x10000000 | 0x20000 | 0x40000000 | 0x20000000 | 0x8000000 | 0
 _READ_ONLY, _NO_SUID, _NO_DEV, _NO_EXEC, _REMOUNT, _BIND = 1, 2, 4, 8, 32, 4096
 _RECURSIVE, _PRIVATE = 1 << 14, 1 << 18
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS, _CAPABILITY_VERSION = 4, 38, 0x20080522
+_FILE_CAPABILITIES = 0b11011
+"""CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER and CAP_FSETID: what makes files open to root."""
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 _LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _COPIED_BYTES = 64 << 10
@@ -41,20 +44,17 @@ class NoSandbox(Exception):
 
 
 class Sandbox:
-    def __init__(self, writable: Iterable[Path], files: Mapping[Path, Path]) -> None:
-        """`files` are put in from outside: each place, with the file to copy there."""
+    def __init__(self, writable: Iterable[Path], files: Mapping[Path, bytes]) -> None:
+        """`files` are programs to put in, each at its path."""
         self._writable = [*map(Path, _OFTEN_WRITTEN), Path(tempfile.gettempdir()), *writable]
-        self._files = {place: file.read_bytes() for place, file in files.items()}
+        self._files = files
         self._mounts: list[str] = []
 
     def enter(self) -> None:
         """Returns inside, as process 1, whose end kills all there. The caller stays out."""
-        folder, uid, gid = os.getcwd(), os.geteuid(), os.getegid()
+        folder = os.getcwd()
         try:
-            _check(_libc.unshare(_NEW_NAMESPACES), "unshare")
-            maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
-            for name, text in maps.items():
-                Path("/proc/self", name).write_text(text)
+            _unshare()
             if pid := os.fork():
                 os._exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             family.die_with_parent()
@@ -86,10 +86,7 @@ class Sandbox:
         self._layer = os.open(_STAGE / "layer", os.O_RDONLY)
         for folder in filter(os.path.isdir, self._writable):
             _in("layer", folder.resolve()).mkdir(parents=True, exist_ok=True)
-        for place, content in self._files.items():
-            (file := _in("layer", place)).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
-            file.chmod(0o755)
+        write_programs({_in("layer", place): content for place, content in self._files.items()})
         _mount(str(_STAGE / "layer"), _STAGE / "root", flags=_BIND)
         self._rebuild(Path("/"))
         self._add_kernel_folders(f"/proc/self/fd/{shared}")
@@ -107,7 +104,7 @@ class Sandbox:
                     shutil.copy2(path, own)
                 elif stat.S_ISREG(found.st_mode):
                     own.touch()
-                    _bind(path, read_only=True)
+                    _bind(path)
                 elif stat.S_ISDIR(found.st_mode):
                     own.mkdir(exist_ok=True)
                     if any(mount.startswith(f"{path}/") for mount in self._mounts):
@@ -132,7 +129,7 @@ class Sandbox:
         self._overlay(_STAGE, shared)
         for name in _DEVICES:
             _in("layer", device := Path("/dev", name)).touch()
-            _bind(device, read_only=False)
+            _bind(device)
         for name, end in _LINKS.items():
             _in("layer", Path("/dev", name)).symlink_to(f"/proc/self/fd{end}")
         flags = _READ_ONLY | _NO_SUID | _NO_DEV | _NO_EXEC
@@ -160,14 +157,48 @@ def _in(part: str, path: Path) -> Path:
     return _STAGE / part / path.relative_to("/")
 
 
-def _bind(path: Path, *, read_only: bool) -> None:
-    _mount(str(path), _in("root", path), flags=_BIND)
-    if read_only:  # The kernel refuses to lift any limit that the original has.
-        limits = os.statvfs(path).f_flag & (_NO_SUID | _NO_DEV | _NO_EXEC)
+def _unshare() -> None:
+    """Root keeps every id, which only a process that stays outside can arrange."""
+    own, uid, gid = Path("/proc", os.readlink("/proc/self")), os.geteuid(), os.getegid()
+    with _all_ids_mapped(own) if uid == 0 else contextlib.nullcontext():
+        _check(_libc.unshare(_NEW_NAMESPACES), "unshare")
+    for name, number in (("uid_map", uid), ("gid_map", gid)):
+        if not (own / name).read_text():
+            if name == "gid_map":
+                (own / "setgroups").write_text("deny")
+            (own / name).write_text(f"{number} {number} 1")
+
+
+@contextlib.contextmanager
+def _all_ids_mapped(process: Path) -> Iterator[None]:
+    """On leaving, if this root is allowed to. In a container it may have only some ids."""
+    readable, writable = os.pipe()
+    if not (helper := os.fork()):
         try:
-            _mount("none", _in("root", path), flags=_REMOUNT | _BIND | _READ_ONLY | limits)
-        except OSError as error:
-            raise NoSandbox(f"{path} cannot be made read-only: {error.strerror}") from error
+            os.close(writable)
+            os.read(readable, 1)
+            for name in ("uid_map", "gid_map"):
+                ranges = map(str.split, Path("/proc/self", name).read_text().splitlines())
+                (process / name).write_text("\n".join(f"{at} {at} {n}" for at, _, n in ranges))
+        finally:
+            os._exit(0)
+    os.close(readable)
+    try:
+        yield
+    finally:
+        os.close(writable)
+        os.waitpid(helper, 0)
+
+
+def _bind(path: Path) -> None:
+    """Read-only. A device can still be written to, but keeps its owner and mode."""
+    _mount(str(path), _in("root", path), flags=_BIND)
+    # The kernel refuses to lift any limit that the original has.
+    limits = os.statvfs(path).f_flag & (_NO_SUID | _NO_DEV | _NO_EXEC)
+    try:
+        _mount("none", _in("root", path), flags=_REMOUNT | _BIND | _READ_ONLY | limits)
+    except OSError as error:
+        raise NoSandbox(f"{path} cannot be made read-only: {error.strerror}") from error
 
 
 def _mount(source: str, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -178,8 +209,9 @@ def _mount(source: str, target: Path, kind: str = "", flags: int = 0, options: s
 def _drop_privileges() -> None:
     for option, value in ((_PR_SET_NO_NEW_PRIVS, 1), (_PR_SET_DUMPABLE, 0)):
         _check(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))), "prctl")
-    header, none = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
-    _check(_libc.capset(header, none), "capset")
+    kept = _FILE_CAPABILITIES * (os.geteuid() == 0)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    _check(_libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)), "capset")
 
 
 def _check(result: int, what: str) -> None:

@@ -4,21 +4,32 @@ import os
 import pwd
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from spur.conf.load import Reading
 from spur.conf.model import Config, HookSettings
+from spur.conf.settings import differences
 from spur.host.errors import CannotRun
 from spur.host.hook_calls import GATES, ScriptError
-from spur.host.plugins import read_script
+from spur.host.plugins import picked_plugins, read_script
 from spur.host.specs import User
-from spur.testing.lab import checked_config, small_config
-from spur.tool.dry_run.trial import Surroundings
-from spur.tool.installed import find_installed
-from spur.tool.output import Unusable
+from spur.testing.lab import (
+    SETTINGS_FILE,
+    checked_reading,
+    plugin_keys,
+    refuse_ignored,
+    small_reading,
+)
+from spur.tool.dry_run.stand_ins import parse_stub
+from spur.tool.dry_run.trial import DoesNotLoad, Surroundings, Trial
+from spur.tool.installed import all_installed, find_installed
+from spur.tool.output import Unusable, print_note
 
 _LANGUAGES = {".lua": "lua", ".py": "python"}
 _SIGNS = {"switch": rb"switch_(job|step|block|setup)", "job_submit": rb"job_(submit|modify)"}
@@ -61,15 +72,23 @@ def prepare(
     """Raises Unusable."""
     plugin, kind, script = _identify(name)
     folder = script.parent if script else Path.cwd()
-    config = _with_only(_config(config_file, settings, folder), plugin, kind)
+    reading = _read(config_file, settings)
+    if config_file:
+        config = _without_extras(reading.config, plugin)
+    else:
+        config = replace(reading.config, path=str(folder / "slurm.conf"))
+    config = _with_only(config, plugin, kind)
     if script:
         suffix = "lua" if plugin.endswith("lua") else "py"
         config = replace(config, script_paths={f"{kind}.{suffix}": str(script)})
     if live:
         config = replace(config, first_job_id=_LIVE_JOB_ID)
-    os.environ["SLURM_CONF"] = config.path
     folders = folder, Path(config.path).parent, Path.cwd(), Path.home()
-    around = Surroundings(live, dict(_stub(each, live) for each in stubs), folders)
+    around = Surroundings(live, dict(parse_stub(e, live) for e in stubs), folders, config.path)
+    if config_file or settings:
+        _require_installed(config, config_file or "--set")
+    if settings:
+        _require_effect(settings, reading, config, around)
     return Subject(plugin, kind, script, config, _user(user), around)
 
 
@@ -106,18 +125,52 @@ def _identify(name: str) -> tuple[str, str, Path | None]:
     return f"{kind}/{language}", kind, path
 
 
-def _config(file: Path | None, settings: Sequence[str], folder: Path) -> Config:
+def _read(file: Path | None, settings: Sequence[str]) -> Reading:
+    if file and settings:
+        raise Unusable("--set is for the made-up cluster, and cannot go with --config")
+    with _in_terms_of(settings), tempfile.TemporaryDirectory() as scratch:
+        return checked_reading(file) if file else small_reading(Path(scratch), "\n".join(settings))
+
+
+@contextmanager
+def _in_terms_of(settings: Sequence[str]) -> Iterator[None]:
+    """Turns a fault in the made-up files into one of the option that it comes from."""
+    lines = "\n".join(settings).split("\n")
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            if not file:
-                config = small_config(Path(scratch), "\n".join(settings))
-            elif settings:
-                raise Unusable("--set is for the made-up cluster, and cannot go with --config")
-            else:
-                return checked_config(file)
+        yield
     except CannotRun as error:
-        raise Unusable(str(error).replace(f"{scratch}/slurm.conf", "--set")) from None
-    return replace(config, path=str(folder / "slurm.conf"))
+        if not settings:
+            raise Unusable(str(error)) from None
+        place = rf"/\S*/{re.escape(SETTINGS_FILE)}:(\d+)"
+        text = re.sub(place, lambda match: f"--set {lines[int(match[1]) - 1]}", str(error))
+        raise Unusable(re.sub(r"^/\S*/slurm\.conf[:\d]*:", "the made-up cluster:", text)) from None
+
+
+def _require_installed(config: Config, source: Path | str) -> None:
+    if missing := set(picked_plugins(config)) - {each.name for each in all_installed()}:
+        raise Unusable(f"{source} names {', '.join(sorted(missing))}, which is not installed here")
+
+
+def _require_effect(
+    settings: Sequence[str], reading: Reading, used: Config, around: Surroundings
+) -> None:
+    for key in differences(reading.config, used):
+        for line in settings:
+            if re.search(rf"\b{key}\b", line, re.IGNORECASE):
+                why = "a dry run decides this itself, and runs no other hook or program"
+                raise Unusable(f"--set {line}: {key} would have no effect, as {why}")
+    keys = list(used.plugin_settings)
+    with suppress(DoesNotLoad):  # The dry run itself will say so.
+        if keys:  # Even importing a plugin belongs in the sandbox.
+            keys = Trial(around, partial(plugin_keys, used), list[str]).answer()
+    with _in_terms_of(settings):
+        refuse_ignored(reading, keys)
+
+
+def _without_extras(config: Config, plugin: str) -> Config:
+    if others := [name for name in config.extra_plugins if name != plugin]:
+        print_note(f"the SpurPlugins of {config.path} are left out: {', '.join(others)}")
+    return replace(config, extra_plugins=())
 
 
 def _with_only(config: Config, plugin: str, kind: str) -> Config:
@@ -130,16 +183,7 @@ def _with_only(config: Config, plugin: str, kind: str) -> Config:
         return replace(config, hooks=replace(hooks, job_submit_plugins=(plugin,)))
     if plugin.startswith("select/"):
         return replace(config, select_type=plugin)
-    return replace(config, extra_plugins=(plugin, *config.extra_plugins))
-
-
-def _stub(text: str, live: bool) -> tuple[str, Path]:
-    program, _, file = text.partition("=")
-    if not program or not Path(file).is_file():
-        raise Unusable(f"--stub {text}: expected PROGRAM=FILE, with a file that exists")
-    if "/" in program and live:
-        raise Unusable(f"--stub {text}: with --live, only a program on PATH can be replaced")
-    return os.path.abspath(program) if "/" in program else program, Path(file).absolute()
+    return replace(config, extra_plugins=tuple(dict.fromkeys((*config.extra_plugins, plugin))))
 
 
 def _user(name: str | None) -> User:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import sys
 import tempfile
 import traceback
@@ -20,6 +19,7 @@ from spur.host.shell.reload import UnusableHooks
 from spur.process import family
 from spur.testing.commands import Rejected
 from spur.tool.dry_run.sandbox import NoSandbox, Sandbox
+from spur.tool.dry_run.stand_ins import StandIns, write_programs
 from spur.tool.output import Unusable
 
 Answer = TypeVar("Answer")
@@ -31,6 +31,7 @@ class Surroundings(NamedTuple):
     """The file that stands in for each program."""
     folders: tuple[Path, ...]
     """Those that a script is likely to write in."""
+    config_path: str
 
 
 class DoesNotLoad(Exception):
@@ -40,6 +41,7 @@ class DoesNotLoad(Exception):
 class _Message(Value, frozen=True):
     answer: msgspec.Raw = msgspec.Raw(b"\xc0")
     touched: dict[str, bool] = {}
+    stubs_run: list[str] = []
     load_problem: str = ""
     other_problem: str = ""
 
@@ -49,6 +51,7 @@ class Trial(Generic[Answer]):
 
     touched: dict[str, str]
     """What has become of each file that it wrote. Known once it has its answer."""
+    stubs_run: list[str]
 
     def __init__(
         self, around: Surroundings, work: Callable[[], Answer], kind: type[Answer]
@@ -82,6 +85,7 @@ class Trial(Generic[Answer]):
             raise DoesNotLoad(message.load_problem)
         if message.other_problem:
             raise Unusable(message.other_problem)
+        self.stubs_run = message.stubs_run
         self.touched = {
             path: "removed" if not exists else "changed" if os.path.lexists(path) else "created"
             for path, exists in message.touched.items()
@@ -95,17 +99,19 @@ def _attempt(around: Surroundings, work: Callable[[], object]) -> _Message:
     try:
         with contextlib.ExitStack() as at_end:
             if around.is_live:
-                sandbox, folder = None, Path(at_end.enter_context(tempfile.TemporaryDirectory()))
-                for name, file in around.stubs.items():
-                    Path(shutil.copy(file, folder / name)).chmod(0o755)
+                folder = Path(at_end.enter_context(tempfile.TemporaryDirectory()))
+                sandbox, stand_ins = None, StandIns(around.stubs, folder)
+                write_programs(stand_ins.files(in_place=False))
             else:
-                folder = Path("/.spur-stubs")
-                sandbox = Sandbox(around.folders, dict(_places(around.stubs, folder)))
+                stand_ins = StandIns(around.stubs, Path("/.spur-stubs"))
+                sandbox = Sandbox(around.folders, stand_ins.files(in_place=True))
                 sandbox.enter()
             if around.stubs:
-                os.environ["PATH"] = f"{folder}:{os.environ.get('PATH', os.defpath)}"
+                os.environ["PATH"] = f"{stand_ins.on_path}:{os.environ.get('PATH', os.defpath)}"
+            os.environ["SLURM_CONF"] = around.config_path
             answer = msgspec.Raw(msgspec.msgpack.encode(work()))
-            return _Message(answer, sandbox.touched() if sandbox else {})
+            stubs_run = stand_ins.take_marks()
+            return _Message(answer, sandbox.touched() if sandbox else {}, stubs_run)
     except NoSandbox as error:
         why = f"no sandbox can be had here ({error}); --live runs the script for real, without one"
         return _Message(other_problem=why)
@@ -115,13 +121,3 @@ def _attempt(around: Surroundings, work: Callable[[], object]) -> _Message:
         return _Message(load_problem=str(error))
     except Rejected as error:
         return _Message(other_problem=str(error))
-
-
-def _places(stubs: Mapping[str, Path], folder: Path) -> list[tuple[Path, Path]]:
-    """A program is replaced on PATH, and wherever it is."""
-    places = []
-    for program, file in stubs.items():
-        places.append((folder / os.path.basename(program), file))
-        if path := program if "/" in program else shutil.which(program):
-            places.append((Path(path).parent.resolve() / Path(path).name, file))
-    return places
