@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import commands, core, dry_run, hooks, selector
+from benchmarks import commands, core, dry_run, hooks, scheduling, selector
 
 
 def own_cluster(
@@ -33,7 +33,9 @@ def running_cluster(programs: Path) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time Spur's commands, hooks, selector and core.")
+    parser = argparse.ArgumentParser(
+        description="Time Spur's commands, hooks, scheduling, selector and core."
+    )
     parser.add_argument(
         "--commands",
         type=Path,
@@ -41,14 +43,17 @@ def main() -> None:
         help="time only the commands in DIR, on an idle one-host cluster that is already running",
     )
     parser.add_argument("--hooks", action="store_true", help="time only the hooks")
+    parser.add_argument("--scheduling", action="store_true", help="time only the scheduling")
     options = parser.parse_args()
     if options.commands:
         suites = [running_cluster(options.commands)]
+    elif options.scheduling:
+        suites = [selector.run(), core.run(), scheduling.run()]
     elif options.hooks:
         suites = [own_cluster(hooks.run), own_cluster(dry_run.run)]
     else:
         live = own_cluster(commands.idle_cpu, commands.latency, hooks.run)
-        suites = [live, own_cluster(dry_run.run), selector.run(), core.run()]
+        suites = [live, own_cluster(dry_run.run), selector.run(), core.run(), scheduling.run()]
     for suite in suites:
         for name, figure in suite:
             print(f"{name:62} {figure}", flush=True)

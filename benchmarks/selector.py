@@ -20,7 +20,7 @@ def some_demand(rng: random.Random) -> Demand:
         max_nodes=nodes,
         cpus_per_task=rng.choice([4, 8, 12]) * max(gpus, 1),
         memory_per_cpu_mib=rng.choice([2048, 4096]),
-        devices=DeviceDemand("gpu", per_node=gpus) if gpus else DeviceDemand(),
+        devices=(DeviceDemand("gpu", per_node=gpus),) if gpus else (),
     )
 
 
@@ -31,7 +31,7 @@ def run() -> Iterator[tuple[str, str]]:
     usage = [Usage()] * NODE_COUNT
     view, everywhere = ClusterView(nodes, [gpus] * NODE_COUNT, usage), (1 << NODE_COUNT) - 1
     selector, rng = ConsTres(Config("")), random.Random(0)
-    selector.select_nodes(Demand(), everywhere, view)
+    selector.nodes_changed(view, range(NODE_COUNT))
 
     seconds, attempts, failures_in_a_row, changed = 0.0, 0, 0, list[int]()
     while failures_in_a_row < 20:
@@ -43,9 +43,11 @@ def run() -> Iterator[tuple[str, str]]:
         failures_in_a_row = 0 if shares else failures_in_a_row + 1
         changed = [view.index[share.node] for share in shares]
         for index, share in zip(changed, shares, strict=True):
-            cores, memory_mib, devices = usage[index]
+            used = usage[index]
             usage[index] = Usage(
-                cores | share.core_set, memory_mib + share.memory_mib, devices | share.devices
+                used.cores | share.core_set,
+                used.memory_mib + share.memory_mib,
+                used.devices | share.devices,
             )
 
     full = sum(each.devices.bit_count() for each in usage) / (8 * NODE_COUNT)

@@ -1,30 +1,55 @@
 """All that a plugin may import from Spur. docs/plugins.md is the guide."""
 
-from spur.conf.gres import parse_gres
-from spur.conf.hostlist import compress_numbers
+from spur.conf.gres import ENVIRONMENT_FLAGS, SLICE_NAMES, gres_totals, parse_gres
+from spur.conf.hostlist import compress_numbers, expand_numbers
 from spur.conf.hostlist import expand as expand_hosts
-from spur.conf.model import Config, GresCount, GresRecord, NodeConfig
+from spur.conf.model import Config, GresCount, GresRecord, NodeConfig, PartitionConfig
 from spur.conf.text import printable
 from spur.conf.units import UNLIMITED, format_duration, format_mib, parse_minutes
+from spur.host.devices import (
+    Binding,
+    Chosen,
+    Device,
+    DeviceDemand,
+    FoundDevice,
+    Survey,
+    members,
+    reserved_on_sockets,
+)
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.guide import FieldGuide, FunctionGuide, ScriptGuide
 from spur.host.hook_calls import VERBOSE, ActionFailed, ScriptError, TryAgain, UnusableResult
 from spur.host.hookspecs import SPECS as HOOK_SPECS
 from spur.host.hookspecs import hookimpl
-from spur.host.placement import ClusterView, Demand, Device, DeviceDemand, Share, Usage, members
+from spur.host.placement import ClusterView, Demand, Share, Usage
 from spur.host.plugins import NOT_THERE, Plugin
+from spur.host.scheduling import (
+    Forecast,
+    Holding,
+    News,
+    Placement,
+    Rank,
+    Scheduling,
+    Sketch,
+    WaitingJob,
+    Work,
+)
 from spur.host.specs import MAIL_EVENTS, Resources, User
 from spur.host.store import Store, StoreError, StoreFull
 from spur.host.views import JobRequest, JobView, NodeShare, Origin, PartitionView, StepView
 from spur.process.programs import ProgramFailed, interpreter_problem, run_program
 
 __all__ = [
+    "ENVIRONMENT_FLAGS",
     "HOOK_SPECS",
     "MAIL_EVENTS",
     "NOT_THERE",
+    "SLICE_NAMES",
     "UNLIMITED",
     "VERBOSE",
     "ActionFailed",
+    "Binding",
+    "Chosen",
     "ClusterView",
     "Config",
     "Demand",
@@ -32,39 +57,54 @@ __all__ = [
     "DeviceDemand",
     "ErrorCode",
     "FieldGuide",
+    "Forecast",
+    "FoundDevice",
     "FunctionGuide",
     "GresCount",
     "GresRecord",
+    "Holding",
     "JobRequest",
     "JobView",
+    "News",
     "NodeConfig",
     "NodeShare",
     "Origin",
+    "PartitionConfig",
     "PartitionView",
+    "Placement",
     "Plugin",
     "ProgramFailed",
+    "Rank",
     "Refusal",
     "Resources",
+    "Scheduling",
     "ScriptError",
     "ScriptGuide",
     "Share",
+    "Sketch",
     "StepView",
     "Store",
     "StoreError",
     "StoreFull",
+    "Survey",
     "TryAgain",
     "UnusableResult",
     "Usage",
     "User",
+    "WaitingJob",
+    "Work",
     "compress_numbers",
     "expand_hosts",
+    "expand_numbers",
     "format_duration",
     "format_mib",
+    "gres_totals",
     "hookimpl",
     "interpreter_problem",
     "members",
     "parse_gres",
     "parse_minutes",
     "printable",
+    "reserved_on_sockets",
     "run_program",
 ]

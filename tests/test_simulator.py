@@ -1,5 +1,6 @@
 import pytest
 
+from spur.api import Usage
 from spur.host.core import actions, ledger, world
 from spur.host.core.desk import Desk
 from spur.host.hook_calls import Ending, HookResult
@@ -68,7 +69,7 @@ def forget_tokens(monkeypatch):
 
 
 def forget_bookings(monkeypatch):
-    monkeypatch.setattr(ledger.Ledger, "book", lambda *_, taken: None)
+    monkeypatch.setattr(ledger, "usage_of", lambda *_: Usage())
 
 
 def forget_strays(monkeypatch):

@@ -38,6 +38,8 @@ def expand(text: str, most: int = MAX_HOSTS) -> list[str]:
 
 def compress(names: Iterable[str]) -> str:
     """The host list that expands to `names`, in the order given."""
+    if len(names := list(names)) == 1:
+        return names[0]
     parts = []
     for (prefix, numbered), run in itertools.groupby(names, key=_stem):
         members = list(run)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spur.conf import hostlist
-from spur.conf.gres import read_gres_conf
+from spur.conf.gres_conf import read_gres_conf
 from spur.conf.lines import LineReader, Pair, Report
 from spur.conf.model import Config, Finding, HookSettings, Severity
 from spur.conf.nodes import DOWN_NODES, NODE, NODE_SET, NodeLines
@@ -17,6 +17,7 @@ from spur.conf.settings import PARAMETER_LISTS, REPEATABLE, SETTINGS
 
 _ENTITIES = ("nodename", "downnodes", "nodeset", "partitionname")
 _UNHONOURED_ENTITIES = ("frontendname", "poweraction")
+_RIVALS = (("DefMemPerCPU", "DefMemPerNode", "DefMemPerGPU"), ("MaxMemPerCPU", "MaxMemPerNode"))
 _LISTS = {name.lower(): schema for name, schema in PARAMETER_LISTS.items()}
 _ALL_KEYS = frozenset(_LISTS).union(
     *(schema.spellings for schema in (SETTINGS, NODE, DOWN_NODES, NODE_SET, PARTITION))
@@ -70,11 +71,13 @@ def read_config(path: Path) -> Reading:
         nodes.add_set(pairs)
     for pairs in lines["downnodes"]:
         nodes.add_down_nodes(pairs)
+    gres = read_gres_conf(path.with_name("gres.conf"), nodes.nodes.values(), report)
     config = Config(
         str(path),
         nodes=tuple(nodes.nodes[name] for name in sorted(nodes.nodes, key=hostlist.natural_order)),
         partitions=read_partitions(lines["partitionname"], nodes, report),
-        gres_records=read_gres_conf(path.with_name("gres.conf"), nodes.nodes.values(), report),
+        gres_records=gres.records,
+        auto_detect=gres.auto_detect,
         **fields,
     )
     return Reading(config, report, {pair.name: pair for pair in settings})
@@ -108,9 +111,10 @@ def _read_settings(pairs: list[Pair], report: Report) -> dict[str, Any]:
     host, _, address = fields.get("controller_host", "").rstrip(")").partition("(")
     fields["controller_host"] = host = host.partition(",")[0]
     fields["controller_address"] = address or fields.get("controller_address") or host
-    if fields.get("default_memory_per_cpu_mib") and fields.get("default_memory_per_node_mib"):
-        message = "DefMemPerCPU and DefMemPerNode are both set"
-        report.error(last["defmempernode"], message, "remove one of them")
+    for rivals in _RIVALS:
+        if len(given := [k for k in rivals if fields.get(SETTINGS.keys[k.lower()].field)]) > 1:
+            message = f"{given[0]} and {given[1]} are both set"
+            report.error(last[given[1].lower()], message, "remove one of them")
     return fields
 
 

@@ -51,6 +51,7 @@ class NodeConfig(Value, frozen=True):
     weight: int = 1
     features: tuple[str, ...] = ()
     gres: str = ""
+    reserved_cores_per_gpu: int = 0
     initial_state: str = ""
     """DOWN, DRAIN or empty."""
     reason: str = ""
@@ -85,6 +86,18 @@ class PartitionConfig(Value, frozen=True):
     priority_tier: int = 1
     default_memory_per_cpu_mib: int | None = None
     default_memory_per_node_mib: int | None = None
+    default_memory_per_gpu_mib: int | None = None
+    default_cpus_per_gpu: int | None = None
+    max_memory_per_cpu_mib: int | None = None
+    max_memory_per_node_mib: int | None = None
+    max_cpus_per_node: int = UNLIMITED
+    max_cpus_per_socket: int = UNLIMITED
+    least_loaded: bool = False
+    exclusive: str = "NO"
+    """Or NODE, USER or TOPO."""
+    oversubscribe: str = "NO"
+    """Or YES or FORCE."""
+    jobs_per_core: int = 1
 
 
 class GresCount(Value, frozen=True):
@@ -93,10 +106,11 @@ class GresCount(Value, frozen=True):
     name: str
     type: str | None
     count: int
+    is_consumed: bool = True
 
 
-class GresRecord(Value, frozen=True):
-    """One line of gres.conf."""
+class GresRecord(Value, frozen=True, cache_hash=True):
+    """One line of gres.conf, or one detected device."""
 
     name: str
     type: str | None = None
@@ -104,6 +118,10 @@ class GresRecord(Value, frozen=True):
     count: int | None = None
     cores: tuple[int, ...] = ()
     flags: tuple[str, ...] = ()
+    links: tuple[int, ...] = ()
+    is_one_device: bool = False
+    """Its files together are one, as `MultipleFiles` gives them."""
+    uuid: str = ""
 
 
 class HookSettings(Value, frozen=True):
@@ -165,12 +183,20 @@ class Config(Value, frozen=True):
     debug_flags: tuple[str, ...] = ()
     select_type: str = "select/cons_tres"
     select_parameters: tuple[str, ...] = ("CR_CORE_MEMORY",)
+    scheduler_type: str = "sched/backfill"
+    backfill_depth: int = 500
+    accounted_tres: tuple[str, ...] = ()
     switch_types: tuple[str, ...] = ()
     store_type: str = "store/sqlite"
     extra_plugins: tuple[str, ...] = ()
     gres_types: tuple[str, ...] = ()
     default_memory_per_cpu_mib: int | None = None
     default_memory_per_node_mib: int | None = None
+    default_memory_per_gpu_mib: int | None = None
+    default_cpus_per_gpu: int | None = None
+    max_memory_per_cpu_mib: int | None = None
+    max_memory_per_node_mib: int | None = None
+    tmp_dir: str = "/tmp"
     enforce_partition_limits: str = "ANY"
     first_job_id: int = 1
     max_job_count: int = 1_000_000
@@ -195,6 +221,8 @@ class Config(Value, frozen=True):
     partitions: tuple[PartitionConfig, ...] = ()
     gres_records: Mapping[str, tuple[GresRecord, ...]] = {}
     """The lines of gres.conf that apply to each node."""
+    auto_detect: Mapping[str, str] = {}
+    """The AutoDetect method of each node that has one."""
     script_paths: Mapping[str, str] = {}
     """For a dry run: where a script such as `switch.lua` is, if not beside slurm.conf."""
     plugin_settings: Mapping[str, str] = {}

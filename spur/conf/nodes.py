@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from spur.conf import hostlist
-from spur.conf.gres import parse_gres
+from spur.conf.gres import SLICE_NAMES, parse_gres
 from spur.conf.lines import Pair, Report
 from spur.conf.model import NodeConfig, Severity
 from spur.conf.schema import Key, Schema, Unsupported, choice, ignored, unsafe, words
@@ -33,6 +33,13 @@ def _gres(text: str) -> str:
     counts = parse_gres(text)
     if sum(each.count for each in counts if each.name == "gpu") > MAX_GPUS:
         raise ValueError(f"a node may have at most {MAX_GPUS} GPUs")
+    if any(each.count >> 62 for each in counts):
+        raise ValueError("a count must be under 4096P")
+    if len({(each.name, each.type is None) for each in counts}) > len({e.name for e in counts}):
+        raise ValueError("give a name with types or without, not both ways")
+    names = {each.name for each in counts if each.count}
+    if "gpu" not in names and not names.isdisjoint(SLICE_NAMES):
+        raise ValueError("shard and mps are slices of GPUs, and the node has none")
     return text.lower()
 
 
@@ -56,10 +63,13 @@ NODE = Schema(
         Key("Feature", "features", words),
         Key("Features", "features", words),
         Key("Gres", "gres", _gres),
+        Key(
+            "RestrictedCoresPerGPU", "reserved_cores_per_gpu", partial(parse_count, most=MAX_CORES)
+        ),
         *_STATUS,
     ],
     [
-        unsafe("CoreSpecCount MemSpecLimit RestrictedCoresPerGPU"),
+        unsafe("CoreSpecCount MemSpecLimit"),
         unsafe("CpuSpecList")._replace(harmless=("",)),
         ignored("BcastAddr CpuBind Parameters SuspendTime Topology"),
     ],
@@ -162,10 +172,6 @@ class NodeLines:
             if name not in gres_types:
                 message = f"Gres={name} is not honoured, as GresTypes does not list it"
                 self._report.add(Severity.NOTICE, where, message, f"add {name} to GresTypes")
-            elif name != "gpu":
-                fix = "the built-in plugin schedules whole GPUs only"
-                message = f"Gres={name} is not honoured unless one of SpurPlugins provides it"
-                self._report.add(Severity.NOTICE, where, message, fix)
 
     def _template(self, where: Pair, fields: dict[str, Any]) -> NodeConfig:
         """Fill in the sockets and CPUs that the line leaves out."""

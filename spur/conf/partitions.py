@@ -1,7 +1,7 @@
 """PartitionName lines."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,8 +10,15 @@ from spur.conf import hostlist
 from spur.conf.lines import Pair, Report
 from spur.conf.model import PartitionConfig, PartitionState, Severity
 from spur.conf.nodes import NodeLines
-from spur.conf.schema import Key, Schema, Unsupported, choice, ignored, unsafe
-from spur.conf.units import parse_count, parse_flag, parse_limit, parse_mib, parse_minutes
+from spur.conf.schema import Key, Schema, choice, ignored, unsafe
+from spur.conf.units import (
+    parse_count,
+    parse_flag,
+    parse_limit,
+    parse_mib,
+    parse_mib_limit,
+    parse_minutes,
+)
 
 
 def _name(text: str) -> str:
@@ -20,12 +27,18 @@ def _name(text: str) -> str:
     return text
 
 
-def _oversubscribe(text: str) -> None:
-    mode = choice("NO", "YES", "FORCE", "EXCLUSIVE")(text.partition(":")[0])
-    if mode == "EXCLUSIVE":
-        raise Unsupported(Severity.UNSAFE, "remove it, and have jobs ask for --exclusive")
-    if mode != "NO":
-        raise Unsupported(Severity.NOTICE, "jobs never share a core: remove it")
+def _oversubscribe(text: str) -> dict[str, Any]:
+    word, _, count = text.partition(":")
+    mode = choice("NO", "YES", "FORCE", "EXCLUSIVE")(word)
+    if mode in ("NO", "EXCLUSIVE"):
+        return {"oversubscribe": "NO", "jobs_per_core": 1} | (
+            {"exclusive": "NODE"} if mode != "NO" else {}
+        )
+    return {"oversubscribe": mode, "jobs_per_core": parse_count(count or "4", 1, 32767)}
+
+
+def _exclusive_if(mode: str) -> Callable[[str], dict[str, Any]]:
+    return lambda text: {"exclusive": mode} if parse_flag(text) else {}
 
 
 PARTITION = Schema(
@@ -47,20 +60,29 @@ PARTITION = Schema(
         Key("PriorityTier", "priority_tier", parse_count),
         Key("DefMemPerCPU", "default_memory_per_cpu_mib", parse_mib),
         Key("DefMemPerNode", "default_memory_per_node_mib", parse_mib),
+        Key("DefMemPerGPU", "default_memory_per_gpu_mib", parse_mib),
+        Key("DefCpuPerGPU", "default_cpus_per_gpu", parse_count),
+        Key("MaxMemPerCPU", "max_memory_per_cpu_mib", parse_mib_limit),
+        Key("MaxMemPerNode", "max_memory_per_node_mib", parse_mib_limit),
+        Key("MaxCPUsPerNode", "max_cpus_per_node", parse_limit),
+        Key("MaxCPUsPerSocket", "max_cpus_per_socket", parse_limit),
+        Key("LLN", "least_loaded", parse_flag),
+        Key("Exclusive", "exclusive", choice("NO", "NODE", "USER", "TOPO")),
+        # Each of these gives several fields.
+        Key("ExclusiveTopo", "", _exclusive_if("TOPO")),
+        Key("ExclusiveUser", "", _exclusive_if("USER")),
         Key("OverSubscribe", "", _oversubscribe),
         Key("Shared", "", _oversubscribe),
     ],
     [
-        unsafe("""
-            AllocNodes AllowAccounts AllowGroups AllowQos DisableRootJobs Exclusive ExclusiveTopo
-            ExclusiveUser MaxCPUsPerNode MaxCPUsPerSocket MaxMemPerCPU MaxMemPerNode QOS ReqResv
-            RootOnly
-        """),
+        unsafe(
+            "AllocNodes AllowAccounts AllowGroups AllowQos DisableRootJobs QOS ReqResv RootOnly"
+        ),
         unsafe("DenyAccounts DenyQos")._replace(harmless=("",)),
         ignored("""
-            Alternate CpuBind DefCpuPerGPU DefMemPerGPU GraceTime LLN OverTimeLimit PowerDownOnIdle
-            PreemptMode PriorityJobFactor ResumeTimeout SelectTypeParameters SuspendTime
-            SuspendTimeout TRESBillingWeights Topology
+            Alternate CpuBind GraceTime OverTimeLimit PowerDownOnIdle PreemptMode PriorityJobFactor
+            ResumeTimeout SelectTypeParameters SuspendTime SuspendTimeout TRESBillingWeights
+            Topology
         """),
     ],
 )
@@ -72,7 +94,12 @@ def read_partitions(
     defaults: dict[str, Any] = {}
     partitions: dict[str, PartitionConfig] = {}
     for pairs in lines:
-        fields = defaults | {k: v for k, v in PARTITION.fields(pairs, report) if k}
+        fields = dict(defaults)
+        for field, value in PARTITION.fields(pairs, report):
+            given = {field: value} if field else value
+            if not field and fields.get("exclusive") == "NODE" and given.get("exclusive") == "USER":
+                continue  # Whole nodes are the stricter of the two.
+            fields |= given
         if not (name := fields.pop("name", None)):
             continue
         if name.upper() == "DEFAULT":

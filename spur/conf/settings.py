@@ -6,10 +6,17 @@ from functools import partial
 
 from spur.conf.model import Config, HookSettings, Severity
 from spur.conf.schema import Key, Schema, Unhonoured, Unsupported, choice, ignored, unsafe, words
-from spur.conf.units import parse_count, parse_flag, parse_mib
+from spur.conf.units import parse_count, parse_flag, parse_mib, parse_mib_limit
 
 LOG_LEVELS = "quiet fatal error info verbose debug debug2 debug3 debug4 debug5".split()  # noqa: SIM905
-_SELECT_UNITS = ("CR_CORE", "CR_CORE_MEMORY", "CR_CPU", "CR_CPU_MEMORY")
+_SELECT_UNITS = tuple(
+    f"CR_{unit}{more}" for unit in ("CORE", "CPU", "SOCKET") for more in ("", "_MEMORY")
+)
+SELECT_MODIFIERS = (
+    *("CR_CORE_DEFAULT_DIST_BLOCK", "CR_LLN", "CR_ONE_TASK_PER_CORE", "CR_PACK_NODES"),
+    *("ENFORCE_BINDING_GRES", "LL_SHARED_GRES", "MULTIPLE_SHARING_GRES_PJ"),
+    *("ONE_TASK_PER_SHARING_GRES", "CR_NO_DIST_TOPO", "CR_NO_DIST_TOPO_BLOCK"),
+)
 _PROLOG_FLAGS = ("Alloc", "DeferBatch", "ForceRequeueOnFail", "NoHold", "Serial")
 _HEALTH_STATES = "ANY ALLOC CYCLE IDLE MIXED NONDRAINED_IDLE REBOOT_ONLY START_ONLY".split()  # noqa: SIM905
 
@@ -61,12 +68,20 @@ def _select_parameters(text: str) -> tuple[str, ...]:
     units = tuple(word for word in given if word in _SELECT_UNITS)
     if len(units) > 1:
         raise ValueError(f"give only one of {', '.join(units)}")
-    if others := [word for word in given if word not in units]:
-        drops_isolation = any(word.startswith("CR_SOCKET") for word in others)
-        severity = Severity.UNSAFE if drops_isolation else Severity.NOTICE
-        fix = f"remove {', '.join(others)}: Spur takes one of {', '.join(_SELECT_UNITS)}"
-        raise Unsupported(severity, fix, units or None)
-    return units or ("CR_CORE_MEMORY",)
+    if "CR_ONE_TASK_PER_CORE" in given and any(unit.startswith("CR_CPU") for unit in units):
+        raise ValueError("CR_ONE_TASK_PER_CORE cannot go with CR_CPU")
+    known = (*(units or ("CR_CORE_MEMORY",)), *(word for word in given if word in SELECT_MODIFIERS))
+    if others := [word for word in given if word not in known]:
+        raise Unsupported(Severity.NOTICE, f"remove {', '.join(others)[:200]}", known)
+    return known
+
+
+def _accounted_tres(text: str) -> tuple[str, ...]:
+    given = words(text.lower())
+    known = tuple(name for name in given if name.startswith("gres/"))
+    if set(given) - {*known, "billing", "cpu", "mem", "node"}:
+        raise Unsupported(Severity.NOTICE, "Spur counts only gres/ beside the defaults", known)
+    return known
 
 
 def _debug_flags(text: str) -> tuple[str, ...]:
@@ -108,11 +123,14 @@ def _controller(text: str) -> str:
 
 SETTINGS = Schema(
     [
+        Key("AccountingStorageTRES", "accounted_tres", _accounted_tres),
         Key("AllowSpecResourcesUsage", "allows_spare_cores", parse_flag),
         Key("ClusterName", "cluster_name", str.lower),
         Key("ControlAddr", "controller_address"),
         Key("ControlMachine", "controller_host", _controller),
         Key("DebugFlags", "debug_flags", _debug_flags),
+        Key("DefCpuPerGPU", "default_cpus_per_gpu", parse_count),
+        Key("DefMemPerGPU", "default_memory_per_gpu_mib", parse_mib),
         Key("DefMemPerCPU", "default_memory_per_cpu_mib", parse_mib),
         Key("DefMemPerNode", "default_memory_per_node_mib", parse_mib),
         Key("EnforcePartLimits", "enforce_partition_limits", _enforcement),
@@ -134,6 +152,8 @@ SETTINGS = Schema(
         Key("MailProg", "mail_program"),
         Key("MaxBatchRequeue", "max_batch_requeue", parse_count),
         Key("MaxJobCount", "max_job_count", _positive),
+        Key("MaxMemPerCPU", "max_memory_per_cpu_mib", parse_mib_limit),
+        Key("MaxMemPerNode", "max_memory_per_node_mib", parse_mib_limit),
         Key("MaxStepCount", "max_step_count", _positive),
         Key("MaxTasksPerNode", "max_tasks_per_node", partial(_positive, most=65533)),
         Key("MessageTimeout", "message_timeout_s", partial(_positive, most=600), "sec"),
@@ -144,6 +164,7 @@ SETTINGS = Schema(
         Key("PrologSlurmctld", "controller_prolog", _programs),
         Key("PrologTimeout", "prolog_timeout_s", _short, "sec"),
         Key("ReturnToService", "return_to_service", partial(parse_count, most=2)),
+        Key("SchedulerType", "scheduler_type", _plugin("sched")),
         Key("SelectType", "select_type", _select_type),
         Key("SelectTypeParameters", "select_parameters", _select_parameters),
         Key("SlurmUser", "slurm_user"),
@@ -167,11 +188,12 @@ SETTINGS = Schema(
         Key("SwitchType", "switch_types", _plugins("switch")),
         Key("TaskEpilog", "task_epilog"),
         Key("TaskProlog", "task_prolog"),
+        Key("TmpFS", "tmp_dir"),
     ],
     [
         unsafe("""
             AccountingStorageEnforce CliFilterPlugins DisableRootJobs JobContainerType MCSPlugin
-            MaxMemPerCPU MaxMemPerNode NamespaceType PlugStackConfig UsePAM VSizeFactor
+            NamespaceType PlugStackConfig UsePAM VSizeFactor
         """),
         unsafe("PrivateData")._replace(harmless=("", "none", "cloud")),
         Unhonoured(
@@ -192,10 +214,10 @@ SETTINGS = Schema(
             harmless=("linuxproc", "pgid"),
         ),
         Unhonoured(
-            "PriorityType SchedulerType",
+            "PriorityType",
             Severity.NOTICE,
             "jobs start in order of priority, then of submission: remove it",
-            harmless=("basic", "builtin"),
+            harmless=("basic",),
         ),
         Unhonoured(
             "SuspendTime", Severity.NOTICE, "nodes are not powered down", ("-1", "infinite")
@@ -218,12 +240,12 @@ SETTINGS = Schema(
         ignored("""
             AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
             AccountingStorageParameters AccountingStoragePass AccountingStoragePort
-            AccountingStorageTRES AccountingStorageType AccountingStorageUser AccountingStoreFlags
+            AccountingStorageType AccountingStorageUser AccountingStoreFlags
             AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType
             AcctGatherNodeFreq AcctGatherProfileType AuthAltParameters AuthAltTypes
             BatchStartTimeout BcastExclude BcastParameters BurstBufferType CertgenParameters
             CertgenType CertmgrParameters CertmgrType CliFilterParameters CommunicationParameters
-            CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters DefCpuPerGPU DefMemPerGPU
+            CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters
             DefRuntimePlugin DependencyParameters EioTimeout EpilogMsgTime FairShareDampeningFactor
             FederationParameters GpuFreqDef GroupUpdateForce GroupUpdateTime HashPlugin
             HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency
@@ -244,7 +266,7 @@ SETTINGS = Schema(
             SlurmctldSyslogDebug SlurmdHttpAuthParameters SlurmdSyslogDebug
             SlurmrestdHttpAuthParameters SlurmrestdParameters SlurmstepdParameters SuspendExcNodes
             SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTimeout
-            SwitchParameters TCPTimeout TaskPluginParam TmpFS TopologyParam TopologyPlugin
+            SwitchParameters TCPTimeout TaskPluginParam TopologyParam TopologyPlugin
             TrackWCKey UnkillableStepProgram UnkillableStepTimeout UrlParserType WaitTime
             X11Parameters
         """),
@@ -254,6 +276,7 @@ SETTINGS = Schema(
 PARAMETER_LISTS = {
     "SchedulerParameters": Schema(
         [
+            Key("bf_max_job_test", "backfill_depth", partial(_positive, most=1_000_000)),
             Key("max_script_size", "max_script_bytes", partial(_positive, most=16 << 20)),
             Key("nohold_on_prolog_fail", "nohold_on_prolog_fail", parse_flag),
             Key("requeue_delay", "requeue_delay_s", parse_count),

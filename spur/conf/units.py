@@ -45,6 +45,11 @@ def parse_mib(text: str) -> int:
     raise ValueError("expected a whole size such as 4000, 800M or 4G")
 
 
+def parse_mib_limit(text: str) -> int:
+    """Zero means no limit."""
+    return 0 if text.lower() in _NO_LIMIT else parse_mib(text)
+
+
 def parse_minutes(text: str) -> int:
     """A time limit in minutes, rounded up; zero means no limit."""
     if text.lower() in _NO_LIMIT:

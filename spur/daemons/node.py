@@ -11,12 +11,11 @@ import trio
 import uvloop
 
 from spur.conf.model import Config, NodeConfig
-from spur.daemons import common
+from spur.daemons import common, node_report
 from spur.daemons.common import Daemon, find_user
 from spur.daemons.guest import run_trio
 from spur.daemons.stopping import until_stopped
 from spur.host.errors import CannotRun
-from spur.node import hardware
 from spur.node.agent import Agent
 from spur.node.tasks import NodeFacts
 from spur.process.locks import take_lock
@@ -27,20 +26,19 @@ def main() -> None:
     parser = common.option_parser("Spur's node daemon.")
     parser.add_argument("-N", dest="name", help="the NodeName to be, if not this host's")
     parser.add_argument("-C", dest="describe", action="store_true", help="print this node's line")
+    parser.add_argument("-G", dest="list_gres", action="store_true", help="print its devices")
     options = parser.parse_args()
     if options.describe:
-        _describe()
+        print(*node_report.hardware_lines(), sep="\n")
     else:
-        common.run(options, _serve)
+        options.foreground |= options.list_gres
+        common.run(options, _list_gres if options.list_gres else _serve)
 
 
-def _describe() -> None:
-    layout = hardware.layout()
-    print(
-        f"NodeName={socket.gethostname().partition('.')[0]} CPUs={layout.cpus} Boards=1"
-        f" SocketsPerBoard={layout.sockets} CoresPerSocket={layout.cores_per_socket}"
-        f" ThreadsPerCore={layout.threads_per_core} RealMemory={hardware.memory_mib()}"
-    )
+def _list_gres(daemon: Daemon) -> None:
+    config = daemon.reading.config
+    for line in node_report.gres_lines(config, _find_node(config, daemon.options.name)):
+        print(line, flush=True)
 
 
 def _serve(daemon: Daemon) -> None:

@@ -26,6 +26,8 @@ class Submit(Tagged, frozen=True):
     specs: tuple[JobSpec, ...]
     program: bytes
     environment: bytes
+    test_only: bool = False
+    """Answer with an Estimate, and make no job."""
 
 
 class CreateStep(Tagged, frozen=True):
@@ -122,6 +124,10 @@ class ListNodes(Tagged, frozen=True):
     names: str | None = None
 
 
+class Explain(Tagged, frozen=True):
+    job: JobRef
+
+
 class ListHooks(Tagged, frozen=True):
     pass
 
@@ -159,7 +165,7 @@ Mutation = Submit | CreateStep | JobControl | UpdateNodes | UpdatePartition | Un
 Query = Ping | ShowConfig | ListJobs | ListNodes | ListHooks
 Errand = Reconfigure | RecallHooks
 """These need files, so the shell answers them."""
-Request = Mutation | Query | Errand | WaitForJob | WaitForStep | Shutdown | Abandon
+Request = Mutation | Query | Explain | Errand | WaitForJob | WaitForStep | Shutdown | Abandon
 
 
 class Call(Value, frozen=True):
@@ -214,6 +220,8 @@ class NodeStatus(Value, frozen=True):
     gres_in_use: str = ""
     host: HostInfo | None = None
     vitals: Vitals | None = None
+    reserved_cores: tuple[int, ...] = ()
+    """How many on each socket."""
 
 
 class Listing(Tagged, frozen=True):
@@ -251,8 +259,51 @@ class RecordedCalls(Tagged, frozen=True):
     calls: list[CallRecord]
 
 
+class Estimate(Tagged, frozen=True):
+    job_id: int
+    start_at: float | None
+    """None if it would wait for a job with no time limit."""
+    cpus: int
+    node_list: str
+    partition: str
+    messages: tuple[str, ...] = ()
+
+
+class Hurdle(Value, frozen=True):
+    what: str
+    nodes: int
+    plugin: str = ""
+
+
+class Prospect(Value, frozen=True, omit_defaults=False):
+    """How a job stands in one of its partitions."""
+
+    partition: str
+    nodes: int
+    nodes_needed: int
+    hurdles: tuple[Hurdle, ...] = ()
+    nodes_with_room: int = 0
+    jobs_ahead: int = 0
+    first_ahead: tuple[int, ...] = ()
+    jobs_in_the_way: int = 0
+    last_in_the_way: tuple[int, ...] = ()
+    """Of the running jobs that must end first, those that will end last."""
+    start_at: float | None = None
+    node_list: str = ""
+    would_start_with: tuple[str, ...] = ()
+    """Options, each of which would do alone."""
+
+
+class Explanation(Tagged, frozen=True):
+    now: float
+    job: Job
+    prospects: tuple[Prospect, ...]
+
+
 Answer = (
     Done
+    | Estimate
+    | Explanation
     | Refused
     | Submitted
     | StepCreated

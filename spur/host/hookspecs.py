@@ -20,8 +20,10 @@ from typing import Any
 
 import pluggy
 
-from spur.conf.model import NodeConfig
-from spur.host.placement import ClusterView, Demand, Device, DeviceDemand, Share
+from spur.conf.model import NodeConfig, PartitionConfig
+from spur.host.devices import Chosen, Device, DeviceDemand, FoundDevice, Survey
+from spur.host.placement import ClusterView, Demand, Share
+from spur.host.scheduling import News, Scheduling, WaitingJob, Work
 from spur.host.specs import Resources, User
 from spur.host.store import Store
 from spur.host.views import JobRequest, JobView, PartitionView, StepView
@@ -58,21 +60,65 @@ def select_nodes(demand: Demand, candidates: int, cluster: ClusterView) -> Seque
 
 @hookspec
 def nodes_changed(cluster: ClusterView, changed: Collection[int]) -> None:
-    """Decision: the usage of these nodes has changed since `select_nodes` was last called."""
+    """Decision: these nodes' usage or devices have changed, or they are new to this view."""
+
+
+@hookspec(firstresult=True)
+def schedule_jobs(scheduling: Scheduling, news: News) -> float | None:
+    """Decision: start the jobs that should start now.
+
+    Called when there is news, and at the time that it last returned; `math.inf` is never.
+    """
+
+
+@hookspec(firstresult=True)
+def estimate_start(job: WaitingJob, scheduling: Scheduling, latest: float) -> Work | None:
+    """Decision: a generator that returns a job's Forecast, or None if that is after `latest`.
+
+    The job need not be in the queue, and nothing may be started.
+    """
+
+
+@hookspec(firstresult=True)
+def detect_devices(method: str) -> Sequence[FoundDevice] | None:
+    """The devices that gres.conf's `AutoDetect=method` finds. None if the method is not this one's.
+
+    Called on the node, in a process of its own, at start and reconfigure. The order gives the
+    numbers that the driver knows them by. If it raises, the node is drained with the message.
+    """
 
 
 @hookspec
-def node_devices(node: NodeConfig) -> Sequence[Device] | None:
-    """Decision: devices that a node has. All plugins' count, at most 64. Called at start."""
+def node_devices(node: NodeConfig, survey: Survey) -> Sequence[Device] | None:
+    """Decision: a node's devices. Called at start, at reconfigure and when its survey changes.
+
+    Each name belongs to the first plugin that gives a device of it. `part_of` counts within the
+    plugin's own answer.
+    """
 
 
 @hookspec(firstresult=True)
-def device_demand(resources: Resources) -> DeviceDemand | None:
-    """Decision: what `tres_per_node` and `tres_per_job` ask for. Called only if one is set."""
+def revalidate(
+    before: Sequence[Device], after: Sequence[Device], chosen: Chosen
+) -> Mapping[int, int] | None:
+    """Decision: a node's devices have changed under a job that has `chosen` of those `before`.
+
+    Return the new index of each, or raise Refusal to end the job, saying what has changed.
+    """
 
 
 @hookspec(firstresult=True)
-def describe_devices(devices: Sequence[Device], chosen: int | None, unused: bool) -> str | None:
+def device_demands(
+    resources: Resources, partition: PartitionConfig | None
+) -> Sequence[DeviceDemand] | None:
+    """Decision: what the `tres_*` fields and their relatives ask for. Called only if one is set.
+
+    A step has no partition, and may give a rate such as `cpus_each` with no count.
+    """
+
+
+@hookspec(firstresult=True)
+def describe_devices(devices: Sequence[Device], chosen: Chosen | None, unused: bool) -> str | None:
     """Decision: a node's devices as users see them: all that it has, or the `chosen` ones.
 
     With `unused`, also list the kinds of which none is chosen.
@@ -81,9 +127,19 @@ def describe_devices(devices: Sequence[Device], chosen: int | None, unused: bool
 
 @hookspec
 def device_environment(
-    devices: Sequence[Device], chosen: int, is_batch: bool
+    devices: Sequence[Device], chosen: Chosen, is_batch: bool
 ) -> Mapping[str, str | None] | None:
     """Decision: the variables that show a step its devices on one node. None removes a variable."""
+
+
+@hookspec
+def task_environment(
+    devices: Sequence[Device], chosen: Chosen, binding: str, sockets: Sequence[int]
+) -> Sequence[Mapping[str, str | None]] | None:
+    """Decision: the same for each of the node's tasks, under a `--tres-bind`.
+
+    `sockets` has the socket of each task.
+    """
 
 
 @hookspec

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from spur.conf.model import HookSettings, Value
+from spur.host.devices import Survey
 from spur.host.hook_calls import CallKey, CallRecord, HookCall
 from spur.host.specs import Script, User
 
@@ -17,6 +18,7 @@ class HostInfo(Value, frozen=True):
     system: str = ""
     booted_at: float = 0
     started_at: float = 0
+    tmp_disk_mib: int = 0
 
 
 class Vitals(Value, frozen=True, tag=True):
@@ -48,7 +50,7 @@ class Register(Value, frozen=True, tag=True):
     incarnation: str
     host: HostInfo
     vitals: Vitals = Vitals()
-    device_files: tuple[str, ...] = ()
+    survey: Survey = Survey()
     running: tuple[tuple[int, int], ...] = ()
     ended: tuple[StepEnded, ...] = ()
     hook_calls: tuple[CallKey, ...] = ()
@@ -66,7 +68,13 @@ class Checked(Value, frozen=True, tag=True):
     problems: tuple[str, ...]
 
 
-Report = Register | Vitals | StepEnded | HookReport | Checked
+class Surveyed(Value, frozen=True, tag=True):
+    """The answer to Resurvey."""
+
+    survey: Survey
+
+
+Report = Register | Vitals | StepEnded | HookReport | Checked | Surveyed
 
 
 class StepOrder(Value, frozen=True, tag=True):
@@ -96,6 +104,8 @@ class Launch(StepOrder, frozen=True):
     hooks: HookSettings = HookSettings()
     problem: str = ""
     """Why no task may start. Only spurd sets it."""
+    task_variables: tuple[dict[str, str | None], ...] = ()
+    """More for each of `ranks`, if its devices are its own."""
 
 
 class SignalStep(StepOrder, frozen=True):
@@ -142,7 +152,13 @@ class Configure(Value, frozen=True, tag=True):
     """If set, the node only says whether they would load."""
 
 
-Order = Launch | SignalStep | Terminate | Forget | Stop | CallHook | ForgetHook | Configure
+class Resurvey(Value, frozen=True, tag=True):
+    """Read gres.conf and look for devices again."""
+
+
+Order = (
+    Resurvey | Launch | SignalStep | Terminate | Forget | Stop | CallHook | ForgetHook | Configure
+)
 
 
 class SrunProgram(Value, frozen=True):

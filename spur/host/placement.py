@@ -3,52 +3,15 @@
 Sets of nodes, cores, sockets and devices are ints, in which bit i stands for member i.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from spur.conf.model import NodeConfig, Value
 from spur.conf.units import MAX_COUNT
-
-MAX_DEVICES = 64
-
-
-def members(bits: int) -> Iterator[int]:
-    """The numbers in a set, lowest first."""
-    while bits:
-        lowest = bits & -bits
-        yield lowest.bit_length() - 1
-        bits ^= lowest
+from spur.host.devices import Amounts, Device, DeviceDemand, chosen_of
 
 
-class Device(Value, frozen=True):
-    """Something on a node that one job at a time can hold."""
-
-    name: str
-    type: str | None = None
-    sockets: int = 0
-    """The sockets that it is near; none if that is unknown."""
-    file: str = ""
-    """A path that must exist on the node."""
-    flags: tuple[str, ...] = ()
-
-
-class DeviceDemand(Value, frozen=True):
-    name: str = ""
-    type: str | None = None
-    per_node: int = 0
-    per_job: int = 0
-
-    def suitable(self, devices: Sequence[Device]) -> int:
-        """Which of a node's devices would do."""
-        return sum(
-            1 << index
-            for index, device in enumerate(devices)
-            if device.name == self.name and self.type in (None, device.type)
-        )
-
-
-class Demand(Value, frozen=True):
-    """A job's resources with every default filled in."""
+class Demand(Value, frozen=True, cache_hash=True):
+    """A job's resources with every default filled in. A limit of zero is none."""
 
     min_nodes: int = 1
     wanted_nodes: int = 1
@@ -58,13 +21,22 @@ class Demand(Value, frozen=True):
     """Over all nodes; zero for just the minimum on each."""
     min_tasks_per_node: int = 1
     max_tasks_per_node: int = 1
+    max_tasks_per_socket: int = 0
+    max_tasks_per_core: int = 0
     cpus_per_task: int = 1
+    max_threads_per_core: int = 0
+    cores_in_a_row: int = 0
+    """Taken from one socket before the next has its turn; zero for a task's worth."""
     memory_per_node_mib: int = 0
     memory_per_cpu_mib: int = 0
+    max_memory_mib: int = 0
     whole_memory: bool = False
-    one_thread_per_core: bool = False
+    whole_sockets: bool = False
     exclusive: bool = False
-    devices: DeviceDemand = DeviceDemand()
+    least_loaded: bool = False
+    spread: bool = False
+    contiguous: bool = False
+    devices: tuple[DeviceDemand, ...] = ()
     required_nodes: tuple[str, ...] = ()
 
     @property
@@ -74,6 +46,20 @@ class Demand(Value, frozen=True):
     @property
     def least_tasks(self) -> int:
         return max(self.tasks, self.min_nodes * self.min_tasks_per_node)
+
+    @property
+    def least_cpus(self) -> int:
+        by_devices = sum(self.least_of(each) * each.cpus_each for each in self.devices)
+        return max(self.least_tasks * self.cpus_per_task, by_devices)
+
+    @property
+    def least_memory_mib(self) -> int:
+        by_devices = sum(self.least_of(each) * each.memory_each_mib for each in self.devices)
+        by_cpus = self.memory_per_cpu_mib * self.least_cpus
+        return max(self.memory_per_node_mib * self.min_nodes, by_cpus, by_devices)
+
+    def least_of(self, devices: DeviceDemand) -> int:
+        return devices.in_all(self.min_nodes, self.least_tasks)
 
 
 class Share(Value, frozen=True):
@@ -86,24 +72,38 @@ class Share(Value, frozen=True):
     """A little-endian set, as a node may have more cores than a stored int has bits."""
     memory_mib: int = 0
     devices: int = 0
+    """The whole ones."""
+    amounts: Amounts = ()
     gres: str = ""
     """The devices as users see them. The host fills this in."""
+    is_void: bool = False
+    """The node has changed under the job, whose processes keep all others off until they end."""
 
     @property
     def core_set(self) -> int:
         return int.from_bytes(self.cores, "little")
 
+    @property
+    def chosen(self) -> dict[int, int]:
+        return chosen_of(self.devices, self.amounts)
 
-class Usage(NamedTuple):
+
+class Usage(Value, frozen=True):
+    """What the job that is being placed cannot have of a node."""
+
     cores: int = 0
     memory_mib: int = 0
     devices: int = 0
+    amounts: Amounts = ()
+    allowed_cores: int = MAX_COUNT
+    """It may take no more than these, however many are free."""
 
 
 class ClusterView:
-    """The nodes, by index, and what is in use on each. Only `usage` changes, and only by the host.
+    """The nodes, by index, and what is in use on each. Only the host changes them.
 
-    The host keeps two: the real cluster, and an idle one that tells whether a job could ever fit.
+    There are several: the real cluster, an idle one that tells whether a job could ever fit, the
+    scheduler's forecasts, and of each one more for every partition that shares or limits its CPUs.
     """
 
     def __init__(
@@ -111,6 +111,7 @@ class ClusterView:
         nodes: Sequence[NodeConfig],
         devices: Sequence[Sequence[Device]],
         usage: Sequence[Usage],
+        index: Mapping[str, int] | None = None,
     ) -> None:
         self.nodes, self.devices, self.usage = nodes, devices, usage
-        self.index: Mapping[str, int] = {node.name: i for i, node in enumerate(nodes)}
+        self.index = index or {node.name: i for i, node in enumerate(nodes)}

@@ -83,8 +83,7 @@ def read_script(path: str) -> bytes:
 
 def picked_plugins(config: Config) -> list[str]:
     """In calling order: a site's own plugins come first, so that they can overrule."""
-    gres = ("gres",) if config.gres_types else ()
-    built_in = (config.store_type, config.select_type, *gres)
+    built_in = (config.store_type, config.select_type, config.scheduler_type, "gres")
     return list(dict.fromkeys((*hook_plugins(config), *built_in)))
 
 

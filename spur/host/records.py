@@ -2,10 +2,11 @@
 
 import enum
 
-from spur.conf.model import NodeConfig, PartitionConfig, PartitionState, Value
+from spur.conf.model import GresRecord, NodeConfig, PartitionConfig, PartitionState, Value
 from spur.conf.units import UNLIMITED
+from spur.host.devices import Amounts, Device, Survey
 from spur.host.node_messages import StepKey
-from spur.host.placement import Demand, Device, Share
+from spur.host.placement import Demand, Share
 from spur.host.specs import JobSpec, StepSpec, User
 from spur.host.views import JobView
 
@@ -51,6 +52,15 @@ class Route(Value, frozen=True):
     partition: str
     demand: Demand
     time_limit_min: int = UNLIMITED
+    exclusive: str = "NO"
+    oversubscribe: str = "NO"
+    """These two are as scontrol shows them."""
+    jobs_per_core: int = 1
+
+    @property
+    def is_private(self) -> bool:
+        """There are no MCS labels, so a job that asks for its own has only its user's."""
+        return self.exclusive in ("USER", "MCS")
 
 
 class Job(Value, frozen=True):
@@ -90,10 +100,13 @@ class Job(Value, frozen=True):
     failures: int = 0
     """Runs that ended before the script was launched."""
     last_failure: str = ""
-    """What the last hook that failed for this job had to say."""
+    """What the last hook that failed for this job had to say, or how its node changed."""
     stage: Stage = Stage.ON_CONTROLLER
     mailed_percent: int = 0
     """Of the time limit."""
+    expected_at: float = 0
+    expected_nodes: str = ""
+    """The scheduler's forecast. Only listings have it."""
 
     @property
     def leader_id(self) -> int:
@@ -195,6 +208,7 @@ class Part(Value, frozen=True):
     cpus: int
     memory_mib: int = 0
     devices: int = 0
+    amounts: Amounts = ()
 
     @property
     def step_key(self) -> StepKey:
@@ -215,6 +229,9 @@ class Service(enum.IntEnum):
 class Node(Value, frozen=True):
     config: NodeConfig
     devices: tuple[Device, ...] = ()
+    survey: Survey = Survey()
+    gres_records: tuple[GresRecord, ...] = ()
+    """Its lines in the controller's gres.conf."""
     service: Service = Service.UP
     reason: str = ""
     reason_user: str = ""

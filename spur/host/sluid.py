@@ -3,6 +3,7 @@
 import zlib
 
 _DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_PAIRS = [first + second for first in _DIGITS for second in _DIGITS]
 
 
 def next_sluid(cluster_name: str, last: int, now: float) -> int:
@@ -12,4 +13,5 @@ def next_sluid(cluster_name: str, last: int, now: float) -> int:
 
 
 def format_sluid(sluid: int) -> str:
-    return "s" + "".join([_DIGITS[sluid >> shift & 31] for shift in range(60, -1, -5)])
+    pairs = [_PAIRS[sluid >> shift & 1023] for shift in (50, 40, 30, 20, 10, 0)]
+    return f"s{_DIGITS[sluid >> 60]}{''.join(pairs)}"

@@ -1,5 +1,6 @@
 """What users ask for, as they said it. None means that they left it open."""
 
+from spur.conf.gres import implied_binding
 from spur.conf.model import Value
 
 MAIL_EVENTS = (
@@ -14,7 +15,16 @@ class User(Value, frozen=True):
     name: str
 
 
-class Resources(Value, frozen=True):
+class Distribution(Value, frozen=True):
+    """`--distribution`, in upper case."""
+
+    over_nodes: str = ""
+    over_sockets: str = ""
+    plane: int = 0
+    pack: bool | None = None
+
+
+class Resources(Value, frozen=True, cache_hash=True):
     min_nodes: int | None = None
     max_nodes: int | None = None
     tasks: int | None = None
@@ -26,17 +36,62 @@ class Resources(Value, frozen=True):
     tres_per_node: str = ""
     """Devices, such as `gres/gpu:a100:2`. A plugin gives the text its meaning."""
     tres_per_job: str = ""
+    tres_per_socket: str = ""
+    tres_per_task: str = ""
+    """Devices only, such as `gres/gpu=1`."""
+    cpus_per_tres: str = ""
+    memory_per_tres: str = ""
+    tasks_per_gpu: int | None = None
+    tres_bind: str = ""
+    tres_freq: str = ""
+    gres_flags: str = ""
     required_nodes: str = ""
     excluded_nodes: str = ""
     constraint: str = ""
+    prefer: str = ""
     exclusive: bool = False
+    isolation: str = ""
+    """USER, MCS or TOPO, as `--exclusive` takes them."""
+    oversubscribe: bool = False
+    contiguous: bool = False
+    spread: bool = False
+    use_min_nodes: bool = False
+    distribution: Distribution = Distribution()
     overcommit: bool = False
-    one_thread_per_core: bool = False
+    tasks_per_socket: int | None = None
+    tasks_per_core: int | None = None
+    sockets_per_node: int | None = None
+    cores_per_socket: int | None = None
+    threads_per_core: int | None = None
+    tmp_disk_mib: int | None = None
     min_cpus: int | None = None
     min_cpus_per_node: int | None = None
     spare_cores: int | None = None
     """Left to the system on each node, of which the job takes all the rest."""
     spare_threads: int | None = None
+
+    @property
+    def asks_for_devices(self) -> bool:
+        counts = self.tres_per_node, self.tres_per_job, self.tres_per_socket, self.tres_per_task
+        return any(counts) or bool(self.tasks_per_gpu)
+
+    @property
+    def speaks_of_devices(self) -> bool:
+        others = self.cpus_per_tres, self.memory_per_tres, self.tres_bind, self.tres_freq
+        return self.asks_for_devices or any(others) or bool(self.gres_flags)
+
+    @property
+    def per_task(self) -> str:
+        """All that each task has, as users see it."""
+        cpus = f"cpu={self.cpus_per_task}" if self.cpus_per_task else ""
+        return ",".join(filter(None, (cpus, self.tres_per_task)))
+
+    @property
+    def binding(self) -> str:
+        """`tres_bind`, with what the counts for each task imply."""
+        if not self.tres_per_task and not self.tasks_per_gpu:
+            return self.tres_bind
+        return implied_binding(self.tres_bind, self.tres_per_task, self.tasks_per_gpu)
 
 
 class StepSpec(Value, frozen=True):
@@ -45,7 +100,8 @@ class StepSpec(Value, frozen=True):
     exact: bool = False
     """Take only the CPUs that the tasks need, not all that the job has on their nodes."""
     overlap: bool = False
-    cyclic: bool = False
+    inherits_devices: bool = False
+    """The host sets this for a step that has asked for none."""
     time_limit_min: int | None = None
     srun_host: str = ""
     srun_pid: int = 0

@@ -23,7 +23,8 @@ _SIZE = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 _RANGES: dict[str, Any] = {
     **dict.fromkeys(("time_limit_min", "priority"), Annotated[int, Meta(ge=1, le=UNLIMITED)]),
     **dict.fromkeys(("memory_per_node_mib", "memory_per_cpu_mib"), _SIZE),
-    **dict.fromkeys(("spare_cores", "spare_threads"), _SIZE),
+    **dict.fromkeys(("spare_cores", "spare_threads", "tmp_disk_mib"), _SIZE),
+    "isolation": Annotated[str, Meta(pattern="^(USER|MCS|TOPO)$")],
     "begin_at": Annotated[float, Meta(ge=0, le=1 << 36)],
     "nice": Annotated[int, Meta(ge=-MAX_COUNT, le=MAX_COUNT)],
     "mail_events": tuple[Annotated[str, Meta(pattern=f"^({'|'.join(MAIL_EVENTS)})$")], ...],
@@ -65,11 +66,30 @@ class Asked(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     memory_per_cpu_mib: int | None = None
     tres_per_node: str | None = None
     tres_per_job: str | None = None
+    tres_per_socket: str | None = None
+    tres_per_task: str | None = None
+    cpus_per_tres: str | None = None
+    memory_per_tres: str | None = None
+    tasks_per_gpu: int | None = None
+    tres_bind: str | None = None
+    tres_freq: str | None = None
+    gres_flags: str | None = None
     required_nodes: str | None = None
     excluded_nodes: str | None = None
     constraint: str | None = None
+    prefer: str | None = None
     exclusive: bool | None = None
-    one_thread_per_core: bool | None = None
+    isolation: str | None = None
+    oversubscribe: bool | None = None
+    contiguous: bool | None = None
+    spread: bool | None = None
+    use_min_nodes: bool | None = None
+    tasks_per_socket: int | None = None
+    tasks_per_core: int | None = None
+    sockets_per_node: int | None = None
+    cores_per_socket: int | None = None
+    threads_per_core: int | None = None
+    tmp_disk_mib: int | None = None
     spare_cores: int | None = None
     spare_threads: int | None = None
     stdin: str | None = None
@@ -83,8 +103,12 @@ class Asked(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         with contextlib.suppress(ValueError):  # A list that cannot be read is refused later.
             named = len(set(hostlist.expand(self.required_nodes or "")))
             nodes = named if nodes < named <= (self.max_nodes or self.tasks or named) else nodes
-        per_node = count_gpus(self.tres_per_node or "")
-        return max(count_gpus(self.tres_per_job or ""), nodes * per_node)
+        per_socket = count_gpus(self.tres_per_socket or "") * (self.sockets_per_node or 1)
+        per_node = max(count_gpus(self.tres_per_node or ""), per_socket)
+        tasks = self.tasks or nodes * (self.tasks_per_node or 1)
+        for_tasks = tasks * count_gpus(self.tres_per_task or "")
+        by_tasks = -(-tasks // self.tasks_per_gpu) if self.tasks_per_gpu else for_tasks
+        return max(count_gpus(self.tres_per_job or ""), nodes * per_node, by_tasks)
 
 
 class Origin(Value, frozen=True):
@@ -153,8 +177,8 @@ class NodeShare(Value, frozen=True):
     memory_mib: int
     gres: str | None = None
     """Such as `gpu:a100:2(IDX:0-1)`."""
-    devices: int = 0
-    """Bit i stands for the node's device i."""
+    devices: dict[int, int] = {}
+    """How much it has of each device, by its index on the node."""
 
 
 class JobView(Asked, frozen=True, kw_only=True):  # type: ignore[misc]

@@ -30,6 +30,7 @@ _FLAG_BITS = {
     "CONSOLIDATE_SEGMENTS": 44,
     "EXPEDITED_REQUEUE": 45,
 }
+BIT_FLAGS = {name: 1 << bit for name, bit in _FLAG_BITS.items()}
 _MAIL_NAMES = ("BEGIN", "END", "FAIL", "REQUEUE", "TIME100", "TIME890", "TIME80", "TIME50")
 
 NUMBERS: dict[str, float] = {
@@ -54,7 +55,7 @@ NUMBERS: dict[str, float] = {
     "MAIL_INVALID_DEPEND": 1024,
     **{f"MAIL_JOB_{name}": 1 << bit for bit, name in enumerate(_MAIL_NAMES)},
     **{f"JOB_SHARED_{name}": n for n, name in enumerate(("NONE", "OK", "USER", "MCS"))},
-    **{name: 1 << bit for name, bit in _FLAG_BITS.items()},
+    **BIT_FLAGS,
 }
 
 

@@ -9,8 +9,7 @@ from spur.lua.script import Script
 LACKING = "Spur lacks this feature"
 
 _NIL_IN_BOTH = """
-    batch_features burst_buffer container cpus_per_tres licenses mcs_label mem_per_tres resv_name
-    selinux_context tres_bind tres_freq tres_per_socket
+    batch_features burst_buffer container licenses mcs_label resv_name selinux_context
 """
 _NIL_IN_INFO = """
     array_task_str burst_buffer_state cluster_features container_id cronspec dependency

@@ -1,6 +1,6 @@
 """A job as scripts see it, under Slurm's field names. What is None reads nil."""
 
-from spur.api import UNLIMITED, JobView, format_mib
+from spur.api import UNLIMITED, JobView, format_mib, gres_totals
 from spur.lua.constants import MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16, mail_type
 
 _STATES = {"RUNNING": 1, "COMPLETED": 3, "CANCELLED": 4, "FAILED": 5, "TIMEOUT": 6, "NODE_FAIL": 7}
@@ -16,13 +16,11 @@ def _all(value: int, names: str) -> dict[str, int]:
 
 # Numbers that no option of Spur's sets, at what Slurm gives when they are not set.
 UNSET_IN_INFO = {
-    **_all(0, "array_max_tasks assoc_id boards_per_node contiguous deadline max_cpus"),
-    **_all(0, "ntasks_per_board ntasks_per_tres pn_min_tmp_disk pre_sus_time preempt_time"),
+    **_all(0, "array_max_tasks assoc_id boards_per_node deadline max_cpus"),
+    **_all(0, "ntasks_per_board pre_sus_time preempt_time"),
     **_all(0, "preemptable_time profile resize_time sockets_per_board start_protocol_ver"),
-    **_all(0, "suspend_time oversubscribe"),
+    **_all(0, "suspend_time"),
     **_all(NO_VAL, "cpu_freq_gov cpu_freq_max cpu_freq_min"),
-    **_all(NO_VAL16, "cores_per_socket sockets_per_node"),
-    **_all(_INFINITE16, "ntasks_per_core ntasks_per_socket"),
 }
 UNSET_IN_BOTH = {
     **_all(0, "array_job_id delay_boot reboot req_switch site_factor time_min wait4switch"),
@@ -56,7 +54,8 @@ def job_info(job: JobView, cluster_name: str) -> dict[str, object]:
         "exclusive": int(bool(job.exclusive)),
         "gres_detail_cnt": len(gres) * any(gres),
         "gres_detail_str": gres if any(gres) else None,
-        "gres_total": f"gpu:{job.gpus}" if any(gres) else None,
+        "gres_total": ",".join(f"{kind}:{n}" for kind, n in gres_totals(",".join(gres)).items())
+        or None,
         "last_sched_eval": int(job.started_at or 0),
         "mail_type": mail_type(job.mail_events),
         "mail_user": job.mail_user,
@@ -70,7 +69,15 @@ def job_info(job: JobView, cluster_name: str) -> dict[str, object]:
         "state_desc": job.reason if has_failed and job.reason not in _REASONS else None,
         "state_reason": _REASONS.get(job.reason or "", _OTHER_FAILURE) if has_failed else 0,
         "system_comment": job.last_failure,
-        "threads_per_core": 1 if job.one_thread_per_core else NO_VAL16,
+        "threads_per_core": job.threads_per_core or NO_VAL16,
+        "contiguous": int(bool(job.contiguous)),
+        "cores_per_socket": job.cores_per_socket or NO_VAL16,
+        "ntasks_per_core": job.tasks_per_core or _INFINITE16,
+        "ntasks_per_socket": job.tasks_per_socket or _INFINITE16,
+        "ntasks_per_tres": job.tasks_per_gpu or 0,
+        "oversubscribe": int(bool(job.oversubscribe)),
+        "pn_min_tmp_disk": job.tmp_disk_mib or 0,
+        "sockets_per_node": job.sockets_per_node or NO_VAL16,
         "tres_alloc_str": _allocated(job),
         "tres_req_str": _requested(job),
     }
@@ -107,7 +114,7 @@ def as_floats(fields: dict[str, object]) -> dict[str, object]:
 
 
 def _common(job: JobView) -> dict[str, object]:
-    ids = job.components
+    ids, cpus = job.components, f"cpu={job.cpus_per_task}" * ((job.cpus_per_task or 1) > 1)
     return {
         **UNSET_IN_BOTH,
         "account": job.account,
@@ -145,7 +152,12 @@ def _common(job: JobView) -> dict[str, object]:
         "time_limit": job.time_limit_min or UNLIMITED,
         "tres_per_job": job.tres_per_job,
         "tres_per_node": job.tres_per_node,
-        "tres_per_task": f"cpu={job.cpus_per_task}" if (job.cpus_per_task or 1) > 1 else None,
+        "tres_per_socket": job.tres_per_socket,
+        "tres_per_task": ",".join(filter(None, (cpus, job.tres_per_task))) or None,
+        "tres_bind": job.tres_bind,
+        "tres_freq": job.tres_freq,
+        "cpus_per_tres": job.cpus_per_tres,
+        "mem_per_tres": job.memory_per_tres,
         "user_id": job.user.uid,
         "user_name": job.user.name,
         "wckey": job.wckey,

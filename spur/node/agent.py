@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import random
 import ssl
 from pathlib import Path
@@ -21,7 +20,9 @@ from spur.host.node_messages import (
     Order,
     Register,
     Report,
+    Resurvey,
     Stop,
+    Surveyed,
 )
 from spur.host.runner.runner import HookRunner
 from spur.node import hardware
@@ -29,6 +30,7 @@ from spur.node.hooks import NodeHooks
 from spur.node.spool import Spool
 from spur.node.steps import Steps
 from spur.node.supervisors import Supervisors
+from spur.node.survey import Surveyor
 from spur.node.tasks import NodeFacts
 from spur.rpc.dial import ConnectionLost, dial
 from spur.rpc.stream import NODE, BatchStream
@@ -45,7 +47,9 @@ class Agent:
     ) -> None:
         self._config, self._name, self._tls = config, facts.name, tls
         self._incarnation = Spool(facts.spool_dir).incarnation()
-        self._host = hardware.host_info()
+        self._host = hardware.host_info(config.tmp_dir)
+        self._surveyor = Surveyor(config, facts.name)
+        self._resurvey: asyncio.Task[None] | None = None
         self._stream: BatchStream | None = None
         self._stop: Stop | None = None
         runner = HookRunner(config)
@@ -61,6 +65,7 @@ class Agent:
 
     async def run(self) -> None:
         """Returns when the controller says so."""
+        await self._surveyor.detect()
         await self._is_ready.wait()
         # A large cluster spreads its calls out, so as not to swamp a controller that has restarted.
         longest_delay_s = max(1, len(self._config.nodes) / _REGISTRATIONS_PER_S)
@@ -81,14 +86,13 @@ class Agent:
             raise CannotRun(self._stop.error)
 
     async def _serve(self, stream: BatchStream) -> None:
-        records = self._config.gres_records.get(self._name, ())
         stream.send(
             Register(
                 self._name,
                 self._incarnation,
                 self._host,
                 hardware.vitals(),
-                device_files=tuple(f for each in records for f in each.files if os.path.exists(f)),
+                self._surveyor.current,
                 running=self._steps.running,
                 ended=self._steps.ended,
                 hook_calls=tuple(self._hooks.calls),
@@ -107,6 +111,10 @@ class Agent:
             await asyncio.sleep((self._config.node_timeout_s or 300) / 3)
             stream.send(hardware.vitals())
 
+    async def _survey_again(self) -> None:
+        await self._surveyor.read_again()
+        self._report(Surveyed(self._surveyor.current))
+
     def _obey(self, order: Order) -> None:
         match order:
             case Launch():
@@ -120,6 +128,10 @@ class Agent:
                 self._hooks.forget(key)
             case Configure():
                 self._hooks.configure(order)
+            case Resurvey():
+                if self._resurvey:
+                    self._resurvey.cancel()
+                self._resurvey = asyncio.create_task(self._survey_again())
             case Stop():
                 self._stop = order
                 if self._stream:

@@ -1,7 +1,9 @@
 """What this machine has."""
 
 import os
+import shutil
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,17 +23,32 @@ class Layout(NamedTuple):
 def layout() -> Layout:
     """Of the CPUs that this process may use. If they are not regular, each counts as a core."""
     cpus = os.sched_getaffinity(0)
-    folders = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology") for cpu in cpus]
-    cores = {
-        ((folder / "physical_package_id").read_text(), (folder / "core_id").read_text())
-        for folder in folders
-        if folder.exists()
-    }
+    cores = set(_places(cpus).values())
     if sockets := len({socket for socket, _ in cores}):
         found = Layout(sockets, len(cores) // sockets, len(cpus) // len(cores))
         if found.cpus == len(cpus):
             return found
     return Layout(1, len(cpus), 1)
+
+
+def core_numbers() -> dict[int, int]:
+    """For each of the kernel's CPUs, its core as gres.conf counts them: socket after socket."""
+    places = _places(range(os.cpu_count() or 1))
+    numbers = {place: number for number, place in enumerate(sorted(set(places.values())))}
+    return {cpu: numbers[place] for cpu, place in places.items()}
+
+
+def _places(cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """The socket and core of each CPU that the kernel describes."""
+    folders = {cpu: Path(f"/sys/devices/system/cpu/cpu{cpu}/topology") for cpu in cpus}
+    return {
+        cpu: (
+            int((folder / "physical_package_id").read_text()),
+            int((folder / "core_id").read_text()),
+        )
+        for cpu, folder in folders.items()
+        if folder.exists()
+    }
 
 
 def memory_mib() -> int:
@@ -42,7 +59,7 @@ def uptime_s() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def host_info() -> HostInfo:
+def host_info(tmp_dir: str) -> HostInfo:
     system, now = os.uname(), time.time()
     return HostInfo(
         cpus=os.cpu_count() or 1,
@@ -51,6 +68,7 @@ def host_info() -> HostInfo:
         system=f"{system.sysname} {system.release} {system.version}",
         booted_at=now - uptime_s(),
         started_at=now,
+        tmp_disk_mib=shutil.disk_usage(tmp_dir).total >> 20 if os.path.isdir(tmp_dir) else 0,
     )
 
 

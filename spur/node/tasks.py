@@ -119,10 +119,19 @@ class Launcher:
             file.write(self._launch.program)
 
     def start(self, argv: Sequence[bytes], rank: int, stdio: Sequence[int]) -> int:
-        """The task's pid. Raises OSError."""
+        """The task's pid. Raises OSError. As in Slurm, the working directory comes after PATH."""
+        try:
+            return self._start(argv[0], argv, rank, stdio)
+        except FileNotFoundError:
+            if b"/" in argv[0]:
+                raise
+            return self._start(b"./" + argv[0], argv, rank, stdio)
+
+    def _start(self, program: bytes, argv: Sequence[bytes], rank: int, stdio: Sequence[int]) -> int:
         is_other = self._groups is not None
         process = subprocess.Popen(
             argv,
+            executable=program,
             env=self.environment(rank),
             stdin=stdio[0],
             stdout=stdio[1],
@@ -163,7 +172,8 @@ class Launcher:
             "SLURM_TOPOLOGY_ADDR": facts.name,
             "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
         }
-        for name, value in (launch.variables | self.variables | own).items():
+        bound = launch.task_variables[launch.ranks.index(rank)] if launch.task_variables else {}
+        for name, value in (launch.variables | bound | self.variables | own).items():
             if value is None:
                 environment.pop(name.encode(), None)
             else:

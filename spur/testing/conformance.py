@@ -92,7 +92,7 @@ def check_gres(folder: Path, settings: str, requests: Sequence[str]) -> None:
         share, hooks = job.allocation[0], cluster.core.world.hooks
         devices = cluster.state.nodes[share.node].devices
         with_them, without = (
-            hooks.device_environment(devices, n, True) for n in (share.devices, 0)
+            hooks.device_environment(devices, n, True) for n in (share.chosen, {})
         )
         assert with_them != without, f"no variable shows the devices of --gres={request}"
         assert with_them.keys() <= without.keys(), "a step with no device would inherit its job's"

@@ -7,6 +7,7 @@ from typing import Any
 from spur.api import hookimpl
 from spur.conf.model import Config, NodeConfig
 from spur.host.core.events import Event, Reported
+from spur.host.devices import Survey
 from spur.host.hook_calls import CallKey, CallRecord, HookCall, HookResult
 from spur.host.node_messages import (
     CallHook,
@@ -56,10 +57,10 @@ class FakeNode:
 
     def __init__(self, node: NodeConfig, config: Config) -> None:
         self.name = node.name
-        self.host = HostInfo(node.cpus, node.memory_mib)
-        self.device_files = tuple(
-            f for r in config.gres_records.get(node.name, ()) for f in r.files
+        self.host = HostInfo(
+            node.cores * node.threads_per_core, node.memory_mib, tmp_disk_mib=node.tmp_disk_mib
         )
+        self.survey = Survey(config.gres_records.get(node.name, ()))
         self.connection: Connection | None = None
         self.running: dict[StepKey, Launch] = {}
         self.terminating: dict[StepKey, str] = {}
@@ -76,7 +77,7 @@ class FakeNode:
             self.name,
             f"boot {self._boots}",
             self.host,
-            device_files=self.device_files,
+            survey=self.survey,
             running=tuple(self.running),
             ended=tuple(self.ended.values()),
             hook_calls=(*self.hook_calls, *self.hook_reports),

@@ -79,8 +79,7 @@ def plugin_keys(config: Config) -> list[str]:
 
 def refuse_ignored(reading: Reading, keys_of_plugins: Collection[str]) -> None:
     for each in reading.findings(keys_of_plugins):
-        may_be_served = reading.config.extra_plugins and "one of SpurPlugins" in each.message
-        if Path(each.file).name == SETTINGS_FILE and not may_be_served:
+        if Path(each.file).name == SETTINGS_FILE:
             raise CannotRun(f"{each.file}:{each.line}: {each.message}; {each.fix}")
 
 

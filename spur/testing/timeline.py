@@ -6,9 +6,9 @@ from typing import Literal
 from spur.conf import hostlist
 from spur.conf.model import Config, Value
 from spur.host.core.events import Effect, Event, Reported
+from spur.host.devices import members
 from spur.host.hook_calls import CallKey, CallRecord
 from spur.host.node_messages import StepEnded
-from spur.host.placement import members
 from spur.host.records import BATCH_STEP, Action, ActionKey, Job, Phase
 from spur.testing.lab import Lab
 
@@ -99,7 +99,7 @@ class WatchedLab(Lab):
                 yield f"the call will be made again in {action.retry_at - self.now:g} s"
 
     def _node_changes(self) -> Iterator[str]:
-        before, self._held = self._held, self.core.world.ledger.held
+        before, self._held = self._held, self.core.world.bookings.held
         if newly := self._held & ~before:
             yield f"{self._names(newly)} held: no job can start there"
         drained = {

@@ -1,19 +1,15 @@
 """spur hook list, log, retry and abandon."""
 
-import sys
 from collections.abc import Sequence
-from typing import TypeVar
 
 import click
 import msgspec
 
-from spur.cli.thin import Command, write_all
 from spur.host import calls
 from spur.host.calls import OutstandingCall, OutstandingCalls, RecordedCalls
 from spur.tool import call_display
+from spur.tool.asking import ask
 from spur.tool.output import print_json, print_table
-
-Answer = TypeVar("Answer")
 
 
 def list_calls(*, as_json: bool) -> None:
@@ -49,21 +45,6 @@ def unstick(job_id: int, hook: str | None, nodes: str | None, *, abandon: bool) 
     for call in ask(calls.UnstickHooks(job_id, abandon, hook, nodes), OutstandingCalls).calls:
         where = f" on {call.node}" if call.node else ""
         click.echo(f"Job {call.job_id}: {call.hook} of {call.plugin}{where} {fate}.")
-
-
-class _Captured(Command):
-    output = b""
-
-    def show(self, output: bytes, errors: bytes) -> None:
-        write_all(2, errors)
-        self.output += output
-
-
-def ask(request: calls.Request, answer: type[Answer]) -> Answer:
-    command = _Captured("spur", [msgspec.json.encode(request).decode()])
-    if command.run():
-        sys.exit(2)
-    return msgspec.json.decode(command.output, type=answer)
 
 
 def _row(call: OutstandingCall, now: float) -> Sequence[object]:

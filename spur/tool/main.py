@@ -20,7 +20,11 @@ def spur() -> None:
 
 @spur.command()
 @click.option("--nodes", type=click.IntRange(1, 64), help="How many nodes.  [default: 1]")
-@click.option("--gpus", type=click.IntRange(0, 64), help="Stand-in GPUs on each node.")
+@click.option(
+    "--gpus",
+    type=click.IntRange(0, 64),
+    help="Stand-in GPUs on each node.  [default: the real ones]",
+)
 @click.option(
     "--switch",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -50,6 +54,21 @@ def down(folder: Path | None) -> None:
     from spur.tool import personal
 
     personal.down(folder)
+
+
+@spur.command()
+@click.argument("job")
+@AS_JSON
+def why(job: str, as_json: bool) -> None:
+    """Say what a job is waiting for, when it should start, and what would start now."""
+    from spur.cli.values import parse_job_ref
+    from spur.tool.why import explain
+
+    try:
+        ref = parse_job_ref(job)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="JOB") from None
+    explain(ref, as_json=as_json)
 
 
 @spur.group()

@@ -1,6 +1,7 @@
 """spur up and spur down: a cluster of one's own, on one machine, with no root."""
 
 import contextlib
+import itertools
 import os
 import pwd
 import shutil
@@ -16,9 +17,11 @@ from pathlib import Path
 import click
 
 from spur.cli import discovery
+from spur.conf.hostlist import compress
 from spur.conf.load import read_config
+from spur.conf.model import Config
 from spur.host.node_messages import Terminate
-from spur.node import hardware
+from spur.node import hardware, survey
 from spur.node.spool import Spool, send_order
 from spur.process import family
 from spur.process.locks import live_pid
@@ -42,9 +45,9 @@ SlurmdLogFile="{folder}/log/spurd-%n.log"
 DefMemPerCPU={memory_per_cpu_mib}
 ReturnToService=2
 SchedulerParameters=requeue_delay=1
-{extras}NodeName={names} Sockets={layout.sockets} CoresPerSocket={layout.cores_per_socket} \\
-    ThreadsPerCore={layout.threads_per_core} RealMemory={memory_mib}{gres}
-PartitionName=main Nodes=ALL Default=YES
+{extras}NodeName=DEFAULT Sockets={layout.sockets} CoresPerSocket={layout.cores_per_socket} \\
+    ThreadsPerCore={layout.threads_per_core} RealMemory={memory_mib}
+{nodes}PartitionName=main Nodes=ALL Default=YES
 """
 
 
@@ -54,7 +57,7 @@ def up(folder: Path | None, nodes: int | None, gpus: int | None, switch: Path | 
     if cluster.daemons():
         raise click.ClickException(f"the cluster in {cluster.folder} is up; `spur down` stops it")
     if not cluster.config.exists() or (nodes, gpus, switch) != (None, None, None):
-        cluster.configure(nodes or 1, gpus or 0, switch)
+        cluster.configure(nodes or 1, gpus, switch)
     count = cluster.start()
     click.echo(f"The cluster in {cluster.folder} is up, with {count} node{'s' * (count > 1)}.")
 
@@ -84,7 +87,7 @@ class Cluster:
         self.folder, self.config = folder, folder / "slurm.conf"
         self._environment = os.environ | {"SLURM_CONF": str(self.config)}
 
-    def configure(self, nodes: int, gpus: int, switch: Path | None) -> None:
+    def configure(self, nodes: int, gpus: int | None, switch: Path | None) -> None:
         if not set(str(self.folder)).isdisjoint('"#%\\\n' + (",[] " if gpus else "")):
             raise click.ClickException(f"slurm.conf cannot name {self.folder}: give another --dir")
         if self.config.exists() and not self.config.read_bytes().startswith(_MARK.encode()):
@@ -92,17 +95,8 @@ class Cluster:
         self.folder.mkdir(mode=0o700 if os.geteuid() else 0o755, parents=True, exist_ok=True)
         if not (self.folder / KEY_FILE).exists():
             create_key(self.folder / KEY_FILE)
-        extras = ""
-        if gpus:
-            (self.folder / "dev").mkdir(exist_ok=True)
-            for index in range(gpus):
-                (self.folder / f"dev/gpu{index}").touch()
-            (self.folder / "gres.conf").write_text(
-                f'Name=gpu File="{self.folder}/dev/gpu[0-{gpus - 1}]"\n'
-            )
-            extras += "GresTypes=gpu\n"
-        else:
-            (self.folder / "gres.conf").unlink(missing_ok=True)
+        counts = self._write_gres_conf(nodes, gpus)
+        extras = "GresTypes=gpu\n" * any(counts)
         if switch:
             self._link_script(switch.resolve())
             extras += "SwitchType=switch/lua\nDebugFlags=Switch\n"
@@ -113,12 +107,40 @@ class Cluster:
             folder=self.folder,
             memory_per_cpu_mib=memory_mib // layout.cpus,
             extras=extras,
-            names=f"n[1-{nodes}]" if nodes > 1 else "n1",
+            nodes="".join(
+                f"NodeName={compress(f'n{n}' for n, _ in run)}"
+                + f" Gres=gpu:{count}" * bool(count)
+                + "\n"
+                for count, run in itertools.groupby(enumerate(counts, 1), key=lambda each: each[1])
+            ),
             layout=layout,
             memory_mib=memory_mib,
-            gres=f" Gres=gpu:{gpus}" if gpus else "",
         )
         self.config.write_text(_MARK + text)
+
+    def _write_gres_conf(self, nodes: int, stand_ins: int | None) -> list[int]:
+        """Returns how many GPUs each node has. Real ones are dealt out, so that none is on two."""
+        file = self.folder / "gres.conf"
+        if stand_ins:
+            (self.folder / "dev").mkdir(exist_ok=True)
+            for index in range(stand_ins):
+                (self.folder / f"dev/gpu{index}").touch()
+            file.write_text(f'Name=gpu File="{self.folder}/dev/gpu[0-{stand_ins - 1}]"\n')
+            return [stand_ins] * nodes
+        config = Config(str(self.config))
+        found = (
+            ()
+            if stand_ins == 0
+            else survey.detect(config, survey.method_of(config, "") or "full").detected
+        )
+        dealt = [(found or ())[node::nodes] for node in range(nodes)]
+        lines = [
+            f"NodeName=n{node} Name=gpu MultipleFiles={','.join(gpu.files)}\n"
+            for node, gpus in enumerate(dealt, 1)
+            for gpu in gpus
+        ]
+        file.write_text("".join(["AutoDetect=full\n" * bool(lines), *lines]))
+        return list(map(len, dealt))
 
     def start(self) -> int:
         """Returns the number of nodes, once all have registered."""

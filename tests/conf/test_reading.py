@@ -130,9 +130,9 @@ def test_faults(write, line, message):
 @pytest.mark.parametrize(
     ("line", "finding"),
     [
-        ("Name=gpus File=/dev/x", "notice: Name=gpus is not honoured"),
+        ("Name=gpus File=/dev/x", "notice: the line is not honoured"),
         ("Name=gpu Type=v100 File=/dev/x", "notice: the line is not honoured"),
-        ("Name=gpu Count=2 File=/dev/x", "error: Count=2 is not the number of files"),
+        ("Name=gpu Count=2 File=/dev/x", "error: Count=2 is not the number of devices"),
         ("Name=gpu Cores=0-16", "error: Cores names core 16"),
         ("Name= File=/dev/x", "error: Name= is not valid"),
     ],

@@ -81,7 +81,7 @@ def test_too_little_memory_is_invalid_until_the_node_registers_again(cluster):
 
 def test_a_missing_gpu_drains_the_node_with_both_counts(make_config):
     cluster = Cluster(make_config(gres="NodeName=n1 Name=gpu Type=a100 File=/dev/nvidia[0-3]"))
-    cluster.nodes["n1"].device_files = ("/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2")
+    cluster.nodes["n1"].survey = replace(cluster.nodes["n1"].survey, absent_files=("/dev/nvidia3",))
     reconnect(cluster, "n1")
     assert cluster.node("n1").node.reason == "gres/gpu count reported lower than configured (3 < 4)"
 

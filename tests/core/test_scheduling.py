@@ -29,7 +29,7 @@ def test_a_gpu_stays_taken_across_a_restart(cluster):
 
 def test_small_jobs_do_not_starve_a_wide_one(cluster):
     cluster.submit(required_nodes="n1")
-    wide, small = cluster.submit(min_nodes=3, exclusive=True), cluster.submit()
+    wide, small = cluster.submit(min_nodes=3, exclusive=True), cluster.submit(time_limit_min=61)
     assert [cluster.job(each).reason for each in (wide, small)] == ["Resources", "Priority"]
 
 
@@ -45,7 +45,7 @@ def test_a_job_for_a_drained_node_blocks_nobody(cluster):
 def test_a_wide_job_keeps_its_place_while_nodes_come_back_after_a_restart(cluster):
     cluster.submit(required_nodes="n1")
     cluster.submit(min_nodes=3, exclusive=True)
-    small = cluster.submit()
+    small = cluster.submit(time_limit_min=61)
     cluster.crash()
     cluster.connect(cluster.nodes["n2"])
     assert cluster.job(small).state == "PENDING"
@@ -89,7 +89,7 @@ def test_begin_time(cluster):
         ({"min_nodes": 2, "tasks": 5, "excluded_nodes": "n3"}, {"n1": 4, "n2": 1}),
         ({"min_nodes": 2, "max_nodes": 9}, {"n1": 1, "n2": 1, "n3": 2}),
         ({"tasks": 20}, {"n1": 8, "n2": 8, "n3": 4}),
-        ({"required_nodes": "n3", "one_thread_per_core": True}, {"n3": 1}),
+        ({"required_nodes": "n3", "threads_per_core": 1}, {"n3": 1}),
         ({"required_nodes": "n[1-2]", "min_nodes": 1, "excluded_nodes": "n2"}, {"n1": 1}),
         ({"tasks": 100, "overcommit": True, "required_nodes": "n1"}, {"n1": 1}),
         ({"tres_per_job": "gres/gpu:6"}, {"n1": 1, "n2": 1}),

@@ -3,7 +3,7 @@ import pytest
 from spur.api import ErrorCode, Refusal, Resources
 from spur.host import calls
 from spur.host.calls import JobRef, SignalScope
-from spur.host.specs import StepSpec
+from spur.host.specs import Distribution, StepSpec
 from spur.testing.cluster import OWNER, ROOT
 
 
@@ -31,7 +31,7 @@ def job(cluster):
     [
         ({}, {"n1": (0,), "n2": (1,)}),
         ({"tasks": 5}, {"n1": (0, 1, 2, 3), "n2": (4,)}),
-        ({"tasks": 5, "spec": {"cyclic": True}}, {"n1": (0, 2, 3, 4), "n2": (1,)}),
+        ({"tasks": 5, "distribution": Distribution("CYCLIC")}, {"n1": (0, 2, 3, 4), "n2": (1,)}),
         ({"tasks": 1, "required_nodes": "n2"}, {"n2": (0,)}),
         ({"tasks": 2, "cpus_per_task": 2}, {"n1": (0, 1)}),
         ({"tasks": 6, "overcommit": True}, {"n1": (0, 1, 2), "n2": (3, 4, 5)}),

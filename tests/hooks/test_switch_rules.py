@@ -97,7 +97,7 @@ TEARDOWNS = {
 
 @pytest.fixture(params=LANGUAGES)
 def switched(request, open_lab, tmp_path):
-    def switched(*, blocks=False, timeout_s=1, more=""):
+    def switched(*, blocks=False, timeout_s=2, more=""):
         given = {"folder": tmp_path, "blocks": str(blocks).lower()}
         settings = f"SlurmctldParameters=switch_timeout={timeout_s}{more}\nSwitchType="
         if request.param == "lua":

@@ -51,4 +51,4 @@ def test_properties_hold_with_no_memory_error_or_undefined_behaviour(tmp_path):
         PYTHONMALLOC="malloc",  # So that the arrays that Python passes in are guarded too.
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
-    assert "6 passed" in output
+    assert "8 passed" in output

@@ -7,8 +7,16 @@ import os
 from msgspec.structs import replace
 
 from spur.cli import directives
-from spur.cli.job_options import JOB_OPTIONS, appends, exported_environment, job_spec, overlay
+from spur.cli.job_options import (
+    JOB_OPTIONS,
+    appends,
+    exported_environment,
+    job_spec,
+    overlay,
+    print_estimate,
+)
 from spur.cli.options import MAX_OPTIONS, Option, Table, Values, unsupported
+from spur.cli.placement_options import print_gres_help, with_listed_hosts
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.host.calls import Listing, Submit, Submitted, WaitForJob
 from spur.host.errors import Refusal
@@ -30,7 +38,7 @@ OPTIONS = Table(
         Option("--wrap=COMMAND", "run this shell command in place of a script"),
         *unsupported("""
             -a,--array=$SBATCH_ARRAY_INX --batch=$SBATCH_BATCH --export-file= --gid= --uid=
-            -m,--distribution=$SBATCH_DISTRIBUTION --get-user-env[=]$SBATCH_GET_USER_ENV
+            --get-user-env[=]$SBATCH_GET_USER_ENV
             --kill-on-invalid-dep= --wait-all-nodes=
         """),
     ],
@@ -48,11 +56,11 @@ async def main(session: Session) -> int:
     if session.checkpoint:
         return await _wait(session, int(session.checkpoint))
     command_line, operands = _read_command_line(session.arguments)
-    if OPTIONS.print_help(session, command_line[0]):
+    if OPTIONS.print_help(session, command_line[0]) or print_gres_help(session, command_line[0]):
         return 0
     script, name = await _read_script(session, command_line, operands)
     components = _merge(session, _read_header(session, script, name, command_line[0]), command_line)
-    first, *others = components
+    first, *others = [await with_listed_hosts(session, values) for values in components]
     specs = (
         _spec(session, first, name, operands),
         *(_spec(session, v, name, operands[:1]) for v in others),
@@ -64,6 +72,8 @@ async def main(session: Session) -> int:
         for spec in specs:
             check_spec_sizes(spec)
         request = Submit(specs, script, exported_environment(session, first))
+        if "test-only" in first:
+            return await print_estimate(session, request)
         job_id = (await session.call(request, Submitted)).job_id
     except Refusal as refusal:
         if isinstance(refusal, NoAnswer) and refusal.may_have_happened:

@@ -1,4 +1,4 @@
-"""Carries a request of `spur hook` to the controller. Its argument and its output are JSON."""
+"""Carries a request of `spur` to the controller. Its argument and its output are JSON."""
 
 import msgspec
 
@@ -6,7 +6,12 @@ from spur.cli.session import Failure, Session
 from spur.host import calls
 from spur.host.errors import Refusal
 
-Request = calls.ListHooks | calls.RecallHooks | calls.UnstickHooks
+Request = calls.ListHooks | calls.RecallHooks | calls.UnstickHooks | calls.Explain
+
+_ANSWERS: dict[type, type[calls.Answer]] = {
+    calls.RecallHooks: calls.RecordedCalls,
+    calls.Explain: calls.Explanation,
+}
 
 
 async def main(session: Session) -> int:
@@ -14,11 +19,8 @@ async def main(session: Session) -> int:
         request = msgspec.json.decode("".join(session.arguments), type=Request)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Failure(f"the request cannot be read: {error}") from None
-    is_recall = isinstance(request, calls.RecallHooks)
     try:
-        answer = await session.call(
-            request, calls.RecordedCalls if is_recall else calls.OutstandingCalls
-        )
+        answer = await session.call(request, _ANSWERS.get(type(request), calls.OutstandingCalls))
     except Refusal as refusal:
         raise Failure(refusal.detail or str(refusal)) from None
     session.print(msgspec.json.encode(answer).decode())

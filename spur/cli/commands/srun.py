@@ -17,9 +17,10 @@ from spur.cli.job_options import (
     exported_environment,
     job_spec,
     overlay,
-    resources,
+    print_estimate,
 )
 from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.placement_options import print_gres_help, resources, with_listed_hosts
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.cli.values import parse_job_ref
 from spur.conf.schema import choice
@@ -29,13 +30,16 @@ from spur.host.calls import JobRef, Listing, StepCreated
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.node_messages import SrunProgram
 from spur.host.records import Job, Phase
-from spur.host.specs import Script, StepSpec
+from spur.host.specs import JobSpec, Script, StepSpec
 
 _VARIABLES = {
     "SBATCH_ACCOUNT": "SLURM_ACCOUNT",
     "SBATCH_CONSTRAINT": "SLURM_CONSTRAINT",
     "SBATCH_ERROR": "SRUN_ERROR",
     "SBATCH_EXPORT": "SLURM_EXPORT_ENV",
+    "SBATCH_GPU_BIND": "SLURM_GPU_BIND",
+    "SBATCH_GRES": "SLURM_GRES",
+    "SBATCH_GRES_FLAGS": "SLURM_GRES_FLAGS",
     "SBATCH_HINT": "SLURM_HINT",
     "SBATCH_INPUT": "SRUN_INPUT",
     "SBATCH_OPEN_MODE": "SLURM_OPEN_MODE",
@@ -57,11 +61,6 @@ OPTIONS = Table(
     [
         *(option._replace(variable=_VARIABLES.get(option.variable, "")) for option in JOB_OPTIONS),
         Option("--cpu-bind=none", "Spur binds no task to CPUs", choice("NONE", "NO", "Q", "QUIET")),
-        Option(
-            "-m --distribution=ORDER",
-            "block or cyclic ranks over the nodes",
-            choice("BLOCK", "CYCLIC"),
-        ),
         Option(
             "--epilog=PROGRAM", "run this here after the step", _program_or_none, "SLURM_EPILOG"
         ),
@@ -112,16 +111,17 @@ OPTIONS = Table(
     exit_code=255,
 )
 
-_OF_JOBS_ONLY = (
-    "account begin comment constraint core-spec extra hold mail-type mail-user mincpus network nice"
-    " partition qos signal thread-spec wckey"
-)
+_OF_JOBS_ONLY = """
+    account begin comment constraint contiguous core-spec cores-per-socket extra extra-node-info
+    hold mail-type mail-user mincpus network nice ntasks-per-core ntasks-per-socket oversubscribe
+    partition prefer qos signal spread-job thread-spec threads-per-core tmp use-min-nodes wckey
+"""
 _QUIET_WAIT_S = 1
 
 
 async def main(session: Session) -> int:
     given, argv = OPTIONS.parse(session.arguments)
-    if OPTIONS.print_help(session, given):
+    if OPTIONS.print_help(session, given) or print_gres_help(session, given):
         return 0
     if not argv:
         raise Failure("srun: fatal: No command given to execute.", verbatim=True)
@@ -132,6 +132,11 @@ async def main(session: Session) -> int:
         job_id, *step = map(int, session.checkpoint.split())
         return await (
             _follow_step(session, job_id, *step) if step else _follow_job(session, job_id, values)
+        )
+    values = await with_listed_hosts(session, values)
+    if "test-only" in values:
+        return await print_estimate(
+            session, calls.Submit((_job_spec(session, values, argv),), b"", b"")
         )
     if job := _enclosing_job(session, values):
         if ignored := [f"--{name}" for name in _OF_JOBS_ONLY.split() if name in given]:
@@ -159,8 +164,12 @@ def _enclosing_job(session: Session, values: Values) -> JobRef | None:
 def _with_job_defaults(session: Session, values: Values) -> Values:
     """A step is shaped like its job, in whatever its own options leave open."""
     suffix = f"_HET_GROUP_{values['het-group']}" if "het-group" in values else ""
-    names = {"SLURM_CPUS_PER_TASK": "cpus-per-task"}
-    if "ntasks" not in values:
+    has_cpus = "cpus-per-gpu" in values or "cpu" in values.get("tres-per-task", "").lower()
+    names = {} if has_cpus else {"SLURM_CPUS_PER_TASK": "cpus-per-task"}
+    has_gpus = not values.keys().isdisjoint(("gpus", "gpus-per-node", "gres"))
+    if "ntasks" not in values and not (
+        has_gpus and values.keys() & {"gpus-per-task", "ntasks-per-gpu"}
+    ):
         names["SLURM_NTASKS_PER_NODE"] = "ntasks-per-node"
         has_own_shape = not values.keys().isdisjoint(("nodes", "nodelist", "exclude"))
         has_density = f"SLURM_NTASKS_PER_NODE{suffix}" in session.environment
@@ -174,7 +183,6 @@ def _step_spec(session: Session, values: Values, argv: list[str]) -> StepSpec:
     return StepSpec(
         name=values.get("job-name", os.path.basename(argv[0])),
         overlap="overlap" in values,
-        cyclic=values.get("distribution") == "CYCLIC",
         srun_host=socket.gethostname().partition(".")[0],
         srun_pid=session.pid,
     )
@@ -184,8 +192,8 @@ def _sized(session: Session, values: Values, step: StepSpec) -> StepSpec:
     """Only a step within a job has a size of its own."""
     return replace(
         step,
-        resources=resources(session, values),
-        exact=not values.keys().isdisjoint(("exact", "exclusive", "cpus-per-task")),
+        resources=(asked := resources(session, values)),
+        exact=bool(asked.cpus_per_task) or not values.keys().isdisjoint(("exact", "exclusive")),
         time_limit_min=values.get("time"),
     )
 
@@ -268,14 +276,17 @@ async def _create_step(session: Session, request: calls.CreateStep, values: Valu
     return await session.call(request, StepCreated, wait_s=math.inf)
 
 
-async def _run_job(session: Session, values: Values, argv: list[str]) -> int:
-    spec = job_spec(session, values, os.path.basename(argv[0]))
-    spec = replace(
-        spec,
+def _job_spec(session: Session, values: Values, argv: list[str]) -> JobSpec:
+    return replace(
+        job_spec(session, values, os.path.basename(argv[0])),
         step=_step_spec(session, values, argv),
         command=argv[0],
         script=Script(arguments=tuple(word.encode(errors="surrogateescape") for word in argv[1:])),
     )
+
+
+async def _run_job(session: Session, values: Values, argv: list[str]) -> int:
+    spec = _job_spec(session, values, argv)
     try:
         program = await _program(session, values, argv)
         request = calls.Submit((spec,), program, exported_environment(session, values))

@@ -2,11 +2,15 @@
 
 import os
 import time
+from collections import Counter
+from collections.abc import Mapping
 from functools import cache
 
 from spur.cli.session import Session
 from spur.cli.users import group_name
 from spur.conf import filenames
+from spur.conf.gres import gres_totals
+from spur.conf.model import PartitionConfig
 from spur.conf.units import UNLIMITED, format_brief_duration, format_duration, format_mib
 from spur.host.records import BATCH_STEP, Job, Phase, Step
 from spur.host.sluid import format_sluid
@@ -18,7 +22,7 @@ class Viewer:
     """The moment of a listing, and the wishes of whoever looks at it."""
 
     def __init__(self, session: Session, now: float, *, convert_units: bool = True) -> None:
-        self.now = now
+        self.now, self._accounted = now, session.config.accounted_tres
         self.size = format_mib if convert_units else "{}M".format
         self.group_name = cache(group_name)
         self._second = cache(lambda at: time.strftime(self._time_format, time.localtime(at))[:128])
@@ -37,18 +41,45 @@ class Viewer:
         if allocated:
             cpus, memory_mib = cpu_count(job), sum(share.memory_mib for share in job.allocation)
         else:
-            cpus = demand.least_tasks * demand.cpus_per_task
-            memory_mib = demand.memory_per_node_mib * demand.min_nodes
-            memory_mib += demand.memory_per_cpu_mib * cpus
+            cpus, memory_mib = demand.least_cpus, demand.least_memory_mib
         memory = f"mem={self.size(memory_mib)}," if memory_mib else ""
         nodes = node_count(job) if allocated else demand.min_nodes
-        return f"cpu={cpus},{memory}node={nodes},billing={cpus}"
+        text = f"cpu={cpus},{memory}node={nodes},billing={cpus}"
+        if not self._accounted:
+            return text
+        asked = {each.kind: demand.least_of(each) for each in demand.devices}
+        return text + self.accounted(held_gres(job) if allocated else asked)
+
+    def accounted(self, counts: Mapping[str, int]) -> str:
+        """Those that AccountingStorageTRES names, each after a comma."""
+        totals = {
+            tres: sum(n for kind, n in counts.items() if tres[5:] in (kind, kind.partition(":")[0]))
+            for tres in self._accounted
+        }
+        return "".join(f",{tres}={count}" for tres, count in totals.items() if count)
+
+
+def held_gres(job: Job) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for text, shares in Counter(share.gres for share in job.allocation).items():
+        totals.update({kind: count * shares for kind, count in gres_totals(text).items()})
+    return totals
 
 
 def limit(minutes: int, unlimited: str = "UNLIMITED", *, brief: bool = False) -> str:
     if minutes == UNLIMITED:
         return unlimited
     return (format_brief_duration if brief else format_duration)(60 * minutes)
+
+
+def most(count: int) -> str:
+    return "UNLIMITED" if count == UNLIMITED else str(count)
+
+
+def oversubscribe(partition: PartitionConfig) -> str:
+    return partition.oversubscribe + f":{partition.jobs_per_core}" * (
+        partition.oversubscribe != "NO"
+    )
 
 
 def shown_id(job: Job) -> str:
@@ -65,13 +96,15 @@ def node_count(job: Job) -> int:
 
 def task_count(job: Job) -> int:
     asked = job.spec.resources
+    if not asked.tasks and any(each.per_task for each in job.demand.devices):
+        return sum(share.tasks for share in job.allocation) or job.demand.least_tasks
     return asked.tasks or node_count(job) * (asked.tasks_per_node or 1)
 
 
 def cpu_count(job: Job) -> int:
     if job.allocation:
         return sum([share.cpus for share in job.allocation])
-    return job.demand.least_tasks * job.demand.cpus_per_task
+    return job.demand.least_cpus
 
 
 def priority(job: Job) -> int:
@@ -80,7 +113,7 @@ def priority(job: Job) -> int:
 
 def start_time(job: Job, now: float) -> float:
     is_deferred = job.phase is Phase.PENDING and job.eligible_at > now
-    return job.eligible_at if is_deferred else job.started_at or job.ended_at
+    return job.eligible_at if is_deferred else job.started_at or job.ended_at or job.expected_at
 
 
 def exit_pair(status: int) -> str:

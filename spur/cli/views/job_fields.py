@@ -17,20 +17,23 @@ _NULL = "(null)"
 
 # What every job has, since Spur has no option that would set it otherwise.
 _UNSET = [
-    ("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
     ("E", "Dependency", "DEPENDENCY", _NULL),
-    ("h", "OverSubscribe", "OVER_SUBSCRIBE", "NO"),
-    ("H", "Sockets", "SOCKETS_PER_NODE", "*"),
-    ("I", "Cores", "CORES_PER_SOCKET", "*"),
-    ("J", "Threads", "THREADS_PER_CORE", "*"),
     ("K", "ArrayTaskID", "ARRAY_TASK_ID", "N/A"),
-    ("O", "Contiguous", "CONTIGUOUS", "0"),
     ("v", "Reservation", "RESERVATION", _NULL),
     ("W", "Licenses", "LICENSES", _NULL),
     ("X", "CoreSpec", "CORE_SPEC", "N/A"),
-    ("Y", "SchedNodes", "SCHEDNODES", _NULL),
-    ("z", "SCT", "S:C:T", "*:*:*"),
 ]
+
+_REQUEST_TEXTS = {
+    "cpus-per-tres": "cpus_per_tres",
+    "mem-per-tres": "memory_per_tres",
+    "Prefer": "prefer",
+    "tres-bind": "binding",
+    "tres-freq": "tres_freq",
+    "tres-per-job": "tres_per_job",
+    "tres-per-socket": "tres_per_socket",
+    "tres-per-task": "per_task",
+}
 
 
 def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
@@ -113,6 +116,15 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
         Field("x", "ExcNodes", "EXC_NODES", lambda j: j.spec.resources.excluded_nodes),
         Field("y", "Nice", "NICE", lambda j: j.spec.nice),
         Field("Z", "WorkDir", "WORK_DIR", lambda j: j.spec.work_dir),
+        Field("d", "MinTmpDisk", "MIN_TMP_DISK", lambda j: j.spec.resources.tmp_disk_mib or 0),
+        Field("h", "OverSubscribe", "OVER_SUBSCRIBE", lambda j: j.routes[0].oversubscribe),
+        Field("H", "Sockets", "SOCKETS_PER_NODE", lambda j: _shape(j)[0]),
+        Field("I", "Cores", "CORES_PER_SOCKET", lambda j: _shape(j)[1]),
+        Field("J", "Threads", "THREADS_PER_CORE", lambda j: _shape(j)[2]),
+        Field("z", "SCT", "S:C:T", lambda j: ":".join(_shape(j))),
+        Field("O", "Contiguous", "CONTIGUOUS", lambda j: int(j.spec.resources.contiguous)),
+        Field("Y", "SchedNodes", "SCHEDNODES", lambda j: j.expected_nodes or _NULL),
+        Field("", "Exclusive", "EXCLUSIVE", lambda j: j.routes[0].exclusive),
         Field("", "AllocNodes", "ALLOC_NODES", lambda j: j.spec.submit_host),
         Field("", "BatchFlag", "BATCH_FLAG", lambda j: int(j.is_batch)),
         Field("", "Cluster", "CLUSTER", lambda _: cluster),
@@ -148,7 +160,7 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
             "TRES_ALLOC",
             lambda j: viewer.tres(j, allocated=bool(j.allocation)),
         ),
-        Field("", "tres-per-job", "TRES_PER_JOB", lambda j: j.spec.resources.tres_per_job or "N/A"),
+        *(_text_of_request(name, field) for name, field in _REQUEST_TEXTS.items()),
     ]
     return Fields("job", [*fields, *(constant(*each) for each in _UNSET)])
 
@@ -182,6 +194,19 @@ def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
         Field("", "NumCPUs", "CPUS", lambda s: s.cpus),
     ]
     return Fields("job step", fields)
+
+
+def _text_of_request(name: str, field: str) -> Field[Job]:
+    header = name.upper().replace("-", "_")
+    return Field("", name, header, lambda job: getattr(job.spec.resources, field) or "N/A")
+
+
+def _shape(job: Job) -> list[str]:
+    asked = job.spec.resources
+    return [
+        str(n or "*")
+        for n in (asked.sockets_per_node, asked.cores_per_socket, asked.threads_per_core)
+    ]
 
 
 def _rank(job: Job) -> tuple[bool, int]:

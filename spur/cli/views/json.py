@@ -11,6 +11,7 @@ from spur.cli.session import Session
 from spur.cli.views import facts, records
 from spur.cli.views.facts import Viewer
 from spur.conf import hostlist
+from spur.conf.model import NodeConfig
 from spur.conf.units import UNLIMITED
 from spur.host.calls import Listing, NodeStatus
 from spur.host.records import Job, Partition, Phase
@@ -20,9 +21,19 @@ from spur.version import SLURM_RELEASE
 Document = dict[str, Any]
 
 
-def print_jobs(session: Session, listing: Listing, jobs: Sequence[Job]) -> None:
+def print_jobs(
+    session: Session,
+    listing: Listing,
+    jobs: Sequence[Job],
+    nodes: Mapping[str, NodeConfig] | None = None,
+) -> None:
+    """With the jobs' `nodes`, it also says which cores each has."""
     viewer = Viewer(session, listing.now)
-    _print(session, listing, "jobs", [_job(job, viewer, listing.cluster) for job in jobs])
+    documents = [_job(job, viewer, listing.cluster) for job in jobs]
+    for job, document in zip(jobs, documents, strict=True):
+        if nodes and job.allocation:
+            document["job_resources"] = _resources(job, nodes, session.config.select_parameters)
+    _print(session, listing, "jobs", documents)
 
 
 def print_nodes(session: Session, listing: Listing, partitions: Mapping[str, list[str]]) -> None:
@@ -103,7 +114,9 @@ def _job(job: Job, viewer: Viewer, cluster: str) -> Document:
         "command": spec.command,
         "comment": spec.comment,
         "cpus": _number(facts.cpu_count(job)),
+        "contiguous": asked.contiguous,
         "cpus_per_task": _number(demand.cpus_per_task),
+        "cpus_per_tres": asked.cpus_per_tres,
         "current_working_directory": spec.work_dir,
         "derived_exit_code": _exit_code(job.steps_status),
         "eligible_time": _number(job.eligible_at),
@@ -124,6 +137,7 @@ def _job(job: Job, viewer: Viewer, cluster: str) -> Document:
         "memory_per_node": _number(
             None if demand.memory_per_cpu_mib else demand.memory_per_node_mib
         ),
+        "memory_per_tres": asked.memory_per_tres,
         "minimum_cpus_per_node": _number(job.demand.min_cpus_per_node),
         "name": spec.name,
         "network": spec.network,
@@ -131,11 +145,13 @@ def _job(job: Job, viewer: Viewer, cluster: str) -> Document:
         "node_count": _number(facts.node_count(job)),
         "nodes": job.node_list,
         "partition": job.partition,
+        "prefer": asked.prefer,
         "priority": _number(facts.priority(job)),
         "qos": spec.qos,
         "requeue": job.requeueable,
         "required_nodes": asked.required_nodes,
         "restart_cnt": job.restarts,
+        "scheduled_nodes": job.expected_nodes,
         "standard_error": script.stderr,
         "standard_input": script.stdin if job.is_batch else "",
         "standard_output": script.stdout if job.is_batch else "",
@@ -155,13 +171,47 @@ def _job(job: Job, viewer: Viewer, cluster: str) -> Document:
         "tasks_per_node": _number(asked.tasks_per_node or 0),
         "time_limit": _number(job.time_limit_min),
         "tres_alloc_str": viewer.tres(job, allocated=True) if job.allocation else "",
+        "tres_bind": asked.binding,
+        "tres_freq": asked.tres_freq,
         "tres_per_job": asked.tres_per_job,
         "tres_per_node": asked.tres_per_node,
+        "tres_per_socket": asked.tres_per_socket,
+        "tres_per_task": asked.per_task,
         "tres_req_str": viewer.tres(job, allocated=False),
         "user_id": job.user.uid,
         "user_name": job.user.name,
         "wckey": spec.wckey,
     }
+
+
+def _resources(job: Job, nodes: Mapping[str, NodeConfig], modes: Sequence[str]) -> Document:
+    allocation = [
+        {
+            "index": index,
+            "name": share.node,
+            "cpus": {"count": share.cpus},
+            "memory": {"allocated": share.memory_mib},
+            "sockets": _sockets(nodes[share.node], share.core_set) if share.node in nodes else [],
+        }
+        for index, share in enumerate(job.allocation)
+    ]
+    listed = {"count": len(allocation), "list": job.node_list, "whole": job.demand.exclusive}
+    return {
+        "select_type": modes,
+        "nodes": listed | {"allocation": allocation},
+        "cpus": facts.cpu_count(job),
+    }
+
+
+def _sockets(node: NodeConfig, cores: int) -> list[Document]:
+    def core(socket: int, index: int) -> Document:
+        is_held = cores >> socket * node.cores_per_socket + index & 1
+        return {"index": index, "status": ["ALLOCATED" if is_held else "UNALLOCATED"]}
+
+    return [
+        {"index": socket, "cores": [core(socket, index) for index in range(node.cores_per_socket)]}
+        for socket in range(node.sockets)
+    ]
 
 
 def _node(status: NodeStatus, viewer: Viewer, partitions: list[str]) -> Document:
@@ -221,7 +271,11 @@ def _partition(partition: Partition, cpus: Mapping[str, int]) -> Document:
             "time": _number(config.default_time_min),
         },
         "flags": [name for name, is_set in flags.items() if is_set],
-        "partition": {"exclusive": "NO", "oversubscribe": "NO", "state": [partition.state]},
+        "partition": {
+            "exclusive": config.exclusive,
+            "oversubscribe": facts.oversubscribe(config),
+            "state": [partition.state],
+        },
         "maximums": {"nodes": _number(config.max_nodes), "time": _number(config.max_time_min)},
         "minimums": {"nodes": config.min_nodes},
         "priority": {"job_factor": 1, "tier": config.priority_tier},

@@ -25,9 +25,7 @@ OfPartition = Callable[[Partition], Hashable]
 
 # What every partition has, since Spur honours no key that would set it otherwise.
 _UNSET = [
-    ("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
     ("g", "Groups", "GROUPS", "all"),
-    ("h", "OverSubscribe", "OVERSUBSCRIBE", "NO"),
     ("i", "Reservation", "RESERVATION", ""),
     ("I", "PriorityJobFactor", "PRIO_JOB_FACTOR", "1"),
     ("M", "PreemptMode", "PREEMPT_MODE", "OFF"),
@@ -50,6 +48,15 @@ class NodeFields:
                 "Time",
                 "TIMELIMIT",
                 lambda p: facts.limit(p.config.max_time_min, "infinite", brief=True),
+            ),
+            partition(
+                "B",
+                "MaxCPUsPerNode",
+                "MAX_CPUS_PER_NODE",
+                lambda p: facts.most(p.config.max_cpus_per_node),
+            ),
+            partition(
+                "h", "OverSubscribe", "OVERSUBSCRIBE", lambda p: facts.oversubscribe(p.config)
             ),
             partition("L", "DefaultTime", "DEFAULTTIME", _default_time),
             partition("p", "PriorityTier", "PRIO_TIER", lambda p: p.config.priority_tier),

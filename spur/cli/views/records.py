@@ -1,18 +1,20 @@
 """The `Key=Value` records of `scontrol show`, each as its lines."""
 
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from spur.cli.views import facts
 from spur.cli.views.facts import Viewer
 from spur.conf import hostlist
+from spur.conf.gres import gres_totals
 from spur.conf.model import NodeConfig
 from spur.conf.units import MAX_COUNT, UNLIMITED, format_duration
 from spur.host.calls import NodeStatus
-from spur.host.placement import Share, members
+from spur.host.devices import Binding, members
+from spur.host.placement import Share
 from spur.host.records import BATCH_STEP, Job, Partition, Step
 from spur.host.sluid import format_sluid
+from spur.host.specs import Resources
 from spur.version import SLURM_RELEASE
 
 _NULL = "(null)"
@@ -53,7 +55,9 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     yield f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={last_evaluated} Scheduler=Main"
     yield f"Partition={job.partition} AllocNode:Sid={spec.submit_host}:{spec.submit_session}"
     yield f"ReqNodeList={asked.required_nodes or _NULL} ExcNodeList={asked.excluded_nodes or _NULL}"
-    yield f"NodeList={job.node_list}"
+    yield f"NodeList={job.node_list}" + f" SchedNodeList={job.expected_nodes}" * bool(
+        job.expected_nodes
+    )
     if job.allocation:
         yield f"BatchHost={job.batch_host}"
     has_range = not job.allocation and demand.max_nodes != MAX_COUNT and asked.max_nodes
@@ -61,7 +65,7 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
         f"NumNodes={facts.node_count(job)}{f'-{demand.max_nodes}' if has_range else ''}"
         f" NumCPUs={facts.cpu_count(job)} NumTasks={facts.task_count(job)}"
         f" CPUs/Task={demand.cpus_per_task}"
-        f" ReqB:S:C:T=0:0:*:{1 if demand.one_thread_per_core else '*'}"
+        f" ReqB:S:C:T=0:0:{asked.cores_per_socket or '*'}:{asked.threads_per_core or '*'}"
     )
     yield f"ReqTRES={viewer.tres(job, allocated=False)}"
     yield f"AllocTRES={viewer.tres(job, allocated=True) if job.allocation else _NULL}"
@@ -70,21 +74,29 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
         if asked.spare_threads
         else f"CoreSpec={asked.spare_cores or '*'}"
     )
-    yield f"Socks/Node=* NtasksPerN:B:S:C={asked.tasks_per_node or 0}:0:*:* {spare}"
+    yield (
+        f"Socks/Node={asked.sockets_per_node or '*'} NtasksPerN:B:S:C={asked.tasks_per_node or 0}:0"
+        f":{asked.tasks_per_socket or '*'}:{demand.max_tasks_per_core or '*'} {spare}"
+    )
     if details is not None and job.allocation:
-        yield from _share_lines(job.allocation, details)
-    per, mib = (
-        ("CPU", demand.memory_per_cpu_mib)
-        if demand.memory_per_cpu_mib
-        else ("Node", demand.memory_per_node_mib)
+        yield from _share_lines(job, details)
+    sizes = {
+        "TRES": max([each.memory_each_mib for each in demand.devices], default=0),
+        "CPU": demand.memory_per_cpu_mib,
+    }
+    per, mib = next(
+        (each for each in sizes.items() if each[1]), ("Node", demand.memory_per_node_mib)
     )
     yield (
         f"MinCPUsNode={job.demand.min_cpus_per_node}"
-        f" MinMemory{per}={viewer.size(mib)} MinTmpDiskNode=0"
+        f" MinMemory{per}={viewer.size(mib)}"
+        f" MinTmpDiskNode={viewer.size(asked.tmp_disk_mib) if asked.tmp_disk_mib else 0}"
     )
     yield f"Features={asked.constraint or _NULL} DelayBoot=00:00:00"
+    yield from _if_set(Prefer=asked.prefer)
     yield (
-        f"OverSubscribe=NO Exclusive={'NODE' if demand.exclusive else 'NO'} Contiguous=0"
+        f"OverSubscribe={job.routes[0].oversubscribe} Exclusive={job.routes[0].exclusive}"
+        f" Contiguous={asked.contiguous:d}"
         f" Licenses={_NULL} LicensesAlloc={_NULL} Network={spec.network or _NULL}"
     )
     yield f"Command={spec.command or _NULL}"
@@ -100,11 +112,14 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
         yield f"StdErr={facts.stdio_path(job, spec.script.stderr)}"
         yield f"StdIn={facts.stdio_path(job, spec.script.stdin)}"
         yield f"StdOut={facts.stdio_path(job, spec.script.stdout)}"
+    bindings = {each.binding for each in demand.devices}
     yield from _if_set(
-        TresPerJob=asked.tres_per_job,
-        TresPerNode=asked.tres_per_node,
-        TresPerTask=asked.cpus_per_task and f"cpu={asked.cpus_per_task}",
+        GresEnforceBind="Yes"
+        if Binding.ENFORCED in bindings
+        else "No" * (Binding.DISABLED in bindings),
+        SpreadJob="Yes" * asked.spread,
     )
+    yield from _tres_lines(asked)
     if spec.mail_events:
         yield f"MailUser={spec.mail_user or user.name} MailType={','.join(spec.mail_events)}"
 
@@ -125,12 +140,23 @@ def step_lines(step: Step, job: Job, viewer: Viewer) -> Iterator[str]:
     yield f"TRES={_NULL if is_batch else f'cpu={cpus},node={nodes}'}"
     yield f"ResvPorts={_NULL}"
     yield "CPUFreqReq=Default" + (
-        "" if is_batch else f" Dist={'Cyclic' if spec.cyclic else 'Block'}"
+        "" if is_batch else f" Dist={spec.resources.distribution.over_nodes.title() or 'Block'}"
     )
     yield f"SrunHost:Pid={spec.srun_host or _NULL}:{spec.srun_pid}"
-    yield from _if_set(
-        TresPerNode=spec.resources.tres_per_node,
-        TresPerTask=spec.resources.cpus_per_task and f"cpu={spec.resources.cpus_per_task}",
+    yield from _tres_lines(spec.resources)
+
+
+def _tres_lines(asked: Resources) -> Iterator[str]:
+    return _if_set(
+        CpusPerTres=asked.cpus_per_tres,
+        MemPerTres=asked.memory_per_tres,
+        TresBind=asked.binding,
+        TresFreq=asked.tres_freq,
+        TresPerJob=asked.tres_per_job,
+        TresPerNode=asked.tres_per_node,
+        TresPerSocket=asked.tres_per_socket,
+        TresPerTask=asked.per_task,
+        NtasksPerTRES=asked.tasks_per_gpu,
     )
 
 
@@ -145,6 +171,13 @@ def node_lines(
         f"CPUAlloc={status.cpus_in_use} CPUEfctv={config.cpus} CPUTot={config.cpus}"
         f" CPULoad={load:.2f}"
     )
+    if config.reserved_cores_per_gpu:
+        size = config.cores_per_socket
+        cores = (
+            at * size + n for at, count in enumerate(status.reserved_cores) for n in range(count)
+        )
+        listed = hostlist.compress_numbers(cores)
+        yield f"RestrictedCoresPerGPU={config.reserved_cores_per_gpu}({listed}) "
     yield f"AvailableFeatures={','.join(config.features) or _NULL}"
     yield f"ActiveFeatures={','.join(config.features) or _NULL}"
     yield f"Gres={status.gres or _NULL}"
@@ -181,12 +214,13 @@ def node_lines(
 
 def node_tres(status: NodeStatus, viewer: Viewer) -> str:
     config = status.node.config
-    return f"cpu={config.cpus},mem={viewer.size(config.memory_mib)},billing={config.cpus}"
+    devices = viewer.accounted(gres_totals(status.gres))
+    return f"cpu={config.cpus},mem={viewer.size(config.memory_mib)},billing={config.cpus}{devices}"
 
 
 def node_tres_in_use(status: NodeStatus, viewer: Viewer) -> str:
-    cpus = status.cpus_in_use
-    return f"cpu={cpus},mem={viewer.size(status.memory_in_use_mib)}" if cpus else ""
+    cpus, devices = status.cpus_in_use, viewer.accounted(gres_totals(status.gres_in_use))
+    return f"cpu={cpus},mem={viewer.size(status.memory_in_use_mib)}{devices}" if cpus else ""
 
 
 def partition_lines(
@@ -200,37 +234,41 @@ def partition_lines(
     yield "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL"
     yield f"AllocNodes=ALL Default={_yes(config.default)} QoS=N/A"
     yield (
-        f"DefaultTime={default_time} DisableRootJobs=NO Exclusive=NO GraceTime=0"
+        f"DefaultTime={default_time} DisableRootJobs=NO Exclusive={config.exclusive} GraceTime=0"
         f" Hidden={_yes(config.hidden)}"
     )
     yield (
-        f"MaxNodes={'UNLIMITED' if config.max_nodes == UNLIMITED else config.max_nodes}"
-        f" MaxTime={facts.limit(config.max_time_min)} MinNodes={config.min_nodes} LLN=NO"
-        " MaxCPUsPerNode=UNLIMITED MaxCPUsPerSocket=UNLIMITED"
+        f"MaxNodes={facts.most(config.max_nodes)}"
+        f" MaxTime={facts.limit(config.max_time_min)} MinNodes={config.min_nodes}"
+        f" LLN={_yes(config.least_loaded)} MaxCPUsPerNode={facts.most(config.max_cpus_per_node)}"
+        f" MaxCPUsPerSocket={facts.most(config.max_cpus_per_socket)}"
     )
     yield f"Nodes={hostlist.compress(config.nodes) or _NULL}"
     yield (
         f"PriorityJobFactor=1 PriorityTier={config.priority_tier} RootOnly=NO ReqResv=NO"
-        " OverSubscribe=NO"
+        f" OverSubscribe={facts.oversubscribe(config)}"
     )
     yield "OverTimeLimit=NONE PreemptMode=OFF"
     yield (
         f"State={partition.state} TotalCPUs={cpus} TotalNodes={len(nodes)}"
         " SelectTypeParameters=NONE"
     )
-    yield f"JobDefaults={_NULL}"
-    if config.default_memory_per_cpu_mib:
-        yield f"DefMemPerCPU={config.default_memory_per_cpu_mib} MaxMemPerNode=UNLIMITED"
-    else:
-        yield (
-            f"DefMemPerNode={config.default_memory_per_node_mib or 'UNLIMITED'}"
-            " MaxMemPerNode=UNLIMITED"
-        )
+    for_gpus = _if_set(
+        DefCpuPerGPU=config.default_cpus_per_gpu, DefMemPerGPU=config.default_memory_per_gpu_mib
+    )
+    yield f"JobDefaults={','.join(for_gpus) or _NULL}"
+    default = _memory(config.default_memory_per_cpu_mib, config.default_memory_per_node_mib)
+    most = _memory(config.max_memory_per_cpu_mib, config.max_memory_per_node_mib)
+    yield f"Def{default} Max{most}"
     memory = viewer.size(sum(node.memory_mib for node in nodes))
     yield f"TRES={f'cpu={cpus},mem={memory},node={len(nodes)},billing={cpus}' if nodes else _NULL}"
 
 
-def _share_lines(shares: Sequence[Share], nodes: Mapping[str, NodeConfig]) -> Iterator[str]:
+def _memory(per_cpu: int | None, per_node: int | None) -> str:
+    return f"MemPerCPU={per_cpu}" if per_cpu else f"MemPerNode={per_node or 'UNLIMITED'}"
+
+
+def _share_lines(job: Job, nodes: Mapping[str, NodeConfig]) -> Iterator[str]:
     def described(share: Share) -> str:
         threads = nodes[share.node].cpus_per_core if share.node in nodes else 1
         cpus = (
@@ -238,17 +276,10 @@ def _share_lines(shares: Sequence[Share], nodes: Mapping[str, NodeConfig]) -> It
         )
         return f"CPU_IDs={hostlist.compress_numbers(cpus)} Mem={share.memory_mib} GRES={share.gres}"
 
-    yield f"JOB_GRES={_total_gres(share.gres for share in shares) or _NULL}"
-    for text, alike in itertools.groupby(shares, key=described):
+    totals = ",".join(f"{kind}:{count}" for kind, count in facts.held_gres(job).items())
+    yield f"JOB_GRES={totals or _NULL}"
+    for text, alike in itertools.groupby(job.allocation, key=described):
         yield f"  Nodes={hostlist.compress(share.node for share in alike)} {text}"
-
-
-def _total_gres(texts: Iterable[str]) -> str:
-    totals: dict[str, int] = {}
-    for text in texts:
-        for kind, count in re.findall(r"([^,(]+):([0-9]+)(?:\([^)]*\))?", text):
-            totals[kind] = totals.get(kind, 0) + int(count)
-    return ",".join(f"{kind}:{count}" for kind, count in totals.items())
 
 
 def _if_set(**values: object) -> Iterator[str]:

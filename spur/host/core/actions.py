@@ -21,6 +21,8 @@ _REASON_LENGTH = 400
 
 def begin(world: World, job: Job, *, on_nodes: bool = False) -> bool:
     """Whether there is anything to start."""
+    if not world.plan.at_start:
+        return False
     places = [share.node for share in job.allocation] if on_nodes else [""]
     for name in world.plan.at_start:
         rules = world.plan.rules[name]
@@ -33,8 +35,9 @@ def begin(world: World, job: Job, *, on_nodes: bool = False) -> bool:
 
 def are_started(world: World, group: list[Job]) -> bool:
     """Begins the nodes' starts once the controller's are done."""
-    if any(job.sluid in world.state.starting for job in group):
-        return False
+    for job in group:
+        if job.sluid in world.state.starting:
+            return False
     if not world.plan.at_start or group[0].stage is Stage.ON_NODES:
         return True
     if not sum(begin(world, job, on_nodes=True) for job in group):

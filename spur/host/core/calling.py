@@ -76,7 +76,8 @@ def _device_variables(world: World, job: JobView) -> dict[str, str]:
     share = job.shares[0]
     try:
         devices = world.state.nodes[share.node].devices
-        variables = world.hooks.device_environment(devices, share.devices, is_batch=True)
+        held = {index: count for index, count in share.devices.items() if index < len(devices)}
+        variables = world.hooks.device_environment(devices, held, is_batch=True)
     except (PluginFault, Refusal) as fault:
         world.log("error", f"JobId={job.id}: {fault}")  # Its launch will fail in the same way.
         return {}

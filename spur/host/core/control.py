@@ -89,7 +89,7 @@ def update_partition(world: World, user: User, request: calls.UpdatePartition) -
         raise Refusal(ErrorCode.INVALID_PARTITION)
     override = None if request.state is partition.config.state else request.state
     world.state.partitions[request.name] = replace(partition, state_override=override)
-    world.queue.cluster_changed(for_the_better=True)
+    world.cluster_version += 1
     return Done()
 
 

@@ -20,7 +20,7 @@ from spur.host.core.events import (
     Send,
 )
 from spur.host.core.recovery import recover
-from spur.host.core.schedule import schedule
+from spur.host.core.schedule import Scheduler
 from spur.host.core.settle import settle
 from spur.host.core.timers import NEVER
 from spur.host.core.world import Setup
@@ -35,7 +35,8 @@ NODES_EXPECTED_S = 10
 class Core:
     def __init__(self, setup: Setup, rows: Changes, now: float) -> None:
         self.world = recover(setup, rows, now)
-        self._desk = Desk(self.world)
+        self._scheduler = Scheduler(self.world)
+        self._desk = Desk(self.world, self._scheduler)
         self.wake_at = now
         """When `step` must be called even if nothing has happened."""
 
@@ -48,20 +49,21 @@ class Core:
             touched |= self._settle()
         self._run_timers()
         touched |= self._settle()
-        if world.queue.needs_pass or world.ledger.has_more_room:
-            schedule(world)
+        self._scheduler.run()
         while touched := touched | self._settle():
             self._desk.wake(touched)
             touched = {}
+        has_inquiries = self._desk.pursue_inquiries()
 
         self.wake_at = min(
-            now if world.queue.needs_pass or world.ledger.has_more_room else NEVER,
+            now if has_inquiries or self._scheduler.has_news else self._scheduler.wake_at,
             world.started_at + NODES_EXPECTED_S if world.expected else NEVER,
             world.job_timers.earliest(),
             world.node_timers.earliest(),
             world.action_timers.earliest(),
             world.health_timers.earliest(),
             self._desk.purge_receipts(),
+            self._desk.stop_if_asked(),
         )
         effects, world.effects = world.effects, []
         return Decision(world.state.take_changes(), effects)
@@ -88,8 +90,7 @@ class Core:
                 self._hook_ended(call, result)
             case Reconfigured():
                 self.world.config, self.world.plan = event
-                for name in self.world.links:
-                    nodes.configure(self.world, name)
+                nodes.reconfigure(self.world)
 
     def _hook_ended(self, call: HookCall, result: HookResult) -> None:
         if call.hook in GATES:
@@ -111,7 +112,7 @@ class Core:
             health.check(world, name)
         if world.expected and world.now >= world.started_at + NODES_EXPECTED_S:
             world.expected = 0
-            world.queue.cluster_changed(for_the_better=False)
+            world.cluster_version += 1
 
     def _settle(self) -> dict[int, None]:
         """Returns the ids of the jobs that were looked at."""

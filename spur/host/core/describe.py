@@ -22,7 +22,7 @@ _UNSET: dict[type, dict[str, Any]] = {
     kind: {f.name: "" if f.required else f.default for f in fields(kind) if hasattr(Asked, f.name)}
     for kind in (JobSpec, Resources, Script)
 }
-_MEMORY = {"memory_per_node_mib": None, "memory_per_cpu_mib": None}
+_MEMORY = {"memory_per_node_mib": None, "memory_per_cpu_mib": None, "memory_per_tres": None}
 
 
 def asked(spec: JobSpec) -> dict[str, Any]:
@@ -36,10 +36,10 @@ def asked(spec: JobSpec) -> dict[str, Any]:
 
 
 def with_changes(spec: JobSpec, changes: Mapping[str, Any]) -> JobSpec:
-    """None unsets a field. Setting one form of memory unsets the other."""
+    """None unsets a field. Setting one form of memory unsets the others."""
     if memory := {name: changes[name] for name in _MEMORY if changes.get(name) is not None}:
         if len(memory) > 1:
-            raise Refusal(ErrorCode.INVALID_TASK_MEMORY, "memory is set per node and per CPU")
+            raise Refusal(ErrorCode.INVALID_TASK_MEMORY, "memory is set in more than one way")
         changes = {**changes, **_MEMORY, **memory}
 
     def changed(part: Part, **more: object) -> Part:
@@ -71,11 +71,13 @@ def job_view(job: Job) -> JobView:
         "admin_hold": job.hold is Hold.ADMIN,
         "requeue": job.requeueable,
         "cpus_per_task": demand.cpus_per_task,
-        "min_cpus": demand.least_tasks * demand.cpus_per_task,
+        "min_cpus": demand.least_cpus,
         "min_cpus_per_node": demand.min_cpus_per_node,
         "memory_per_node_mib": demand.memory_per_node_mib or None,
         "memory_per_cpu_mib": demand.memory_per_cpu_mib or None,
         "exclusive": demand.exclusive,
+        "isolation": None if job.routes[0].exclusive in ("NO", "NODE") else job.routes[0].exclusive,
+        "oversubscribe": job.routes[0].jobs_per_core > 1,
         "stdin": script.stdin if job.is_batch else None,
         "stdout": script.stdout if job.is_batch else None,
     }
@@ -127,9 +129,11 @@ def partition_view(partition: Partition, nodes: Mapping[str, Node]) -> Partition
 
 def run_lengths(counts: Iterable[int]) -> str:
     """`2(x3),1` for 2, 2, 2, 1."""
+    if len(counts := list(counts)) == 1:
+        return str(counts[0])
     runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def _node_share(share: Share) -> NodeShare:
-    return NodeShare(share.node, share.cpus, share.memory_mib, share.gres or None, share.devices)
+    return NodeShare(share.node, share.cpus, share.memory_mib, share.gres or None, share.chosen)

@@ -1,16 +1,18 @@
 """Takes calls: answers them, keeps those that must wait, and makes each mutation count once."""
 
-from collections.abc import Hashable, Iterable
+from collections import deque
+from collections.abc import Generator, Hashable, Iterable
 
 import msgspec
 from msgspec.structs import replace
 
 from spur.host import calls
 from spur.host.calls import Answer, Call, Listing, Refused, Reply
-from spur.host.core import control, nodes, outstanding, queries, steps
+from spur.host.core import control, nodes, outstanding, prospects, queries, steps
 from spur.host.core.events import Called, Exit, Send
 from spur.host.core.gates import Gates, Screening
-from spur.host.core.submit import submit
+from spur.host.core.schedule import EFFORT_PER_STEP, Scheduler
+from spur.host.core.submit import checked_jobs, submit
 from spur.host.core.timers import NEVER
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
@@ -18,12 +20,20 @@ from spur.host.hook_calls import CallRecord, HookCall, HookResult
 from spur.host.node_messages import Stop
 from spur.host.records import Phase, Receipt
 
+MAX_INQUIRIES = 256
+_WAIT_FOR_NODES_S = 2
+
+Inquiry = Generator[None, None, Answer]
+"""An answer that may take several steps."""
+
 _decode_answer = msgspec.msgpack.Decoder(Answer).decode
 
 
 class Desk:
-    def __init__(self, world: World) -> None:
-        self._world, self._gates = world, Gates(world)
+    def __init__(self, world: World, scheduler: Scheduler) -> None:
+        self._world, self._scheduler, self._gates = world, scheduler, Gates(world)
+        self._inquiries: deque[tuple[Called, Inquiry, tuple[str, ...]]] = deque()
+        self._stop_by = NEVER
         self._watched_by: dict[Hashable, dict[int, int]] = {}
         """The job that each waiting call is about, by peer and call id."""
         # Longer than a client goes on asking, even if it finds a new front on the way.
@@ -42,13 +52,13 @@ class Desk:
         messages = screening.messages if screening else ()
         try:
             answer = self._answer(called, screening, read_only)
-        except Refusal as refusal:
-            answer = Refused(refusal.code, refusal.detail, messages)
-        except PluginFault as fault:
-            self._world.log("error", str(fault))
-            answer = Refused(ErrorCode.INTERNAL, str(fault), messages)
+        except (Refusal, PluginFault) as error:
+            answer = self._refused(error, messages)
         if screening:
             self._record(screening, answer)
+        if isinstance(answer, Generator):
+            self._inquiries.append((called, answer, messages))
+            return False
         if answer is None:
             return False
         if isinstance(answer, int):
@@ -60,6 +70,24 @@ class Desk:
         self._world.effects += [Send(peer, Reply(call.id, each, more=True)) for each in firsts]
         self._world.effects.append(Send(peer, Reply(call.id, last)))
         return True
+
+    def pursue_inquiries(self) -> bool:
+        """Whether any is left."""
+        self._scheduler.effort = EFFORT_PER_STEP // 2
+        while self._inquiries and not self._scheduler.is_spent:
+            (peer, call), inquiry, messages = self._inquiries[0]
+            try:
+                next(inquiry)
+                break
+            except StopIteration as end:
+                answer = end.value
+                if isinstance(answer, calls.Estimate):
+                    answer = replace(answer, messages=messages)
+            except (Refusal, PluginFault) as error:
+                answer = self._refused(error, messages)
+            self._inquiries.popleft()
+            self._world.effects.append(Send(peer, Reply(call.id, answer)))
+        return bool(self._inquiries)
 
     def gate_ended(self, call: HookCall, result: HookResult) -> None:
         if screening := self._gates.call_ended(call, result):
@@ -93,6 +121,26 @@ class Desk:
             self._purge_at = world.now + self._receipt_life_s / 4 if receipts.rows else NEVER
         return self._purge_at
 
+    def stop_if_asked(self) -> float:
+        """Nodes get a moment to call after a restart. Returns when to look again."""
+        world = self._world
+        if self._stop_by != NEVER and (not world.expected or world.now >= self._stop_by):
+            for name in world.links:
+                world.order(name, Stop())
+            world.effects.append(Exit())
+            self._stop_by = NEVER
+        return self._stop_by
+
+    def _refused(self, error: Refusal | PluginFault, messages: tuple[str, ...]) -> Refused:
+        if isinstance(error, Refusal):
+            return Refused(error.code, error.detail, messages)
+        self._world.log("error", str(error))
+        return Refused(ErrorCode.INTERNAL, str(error), messages)
+
+    def _check_room_for_inquiry(self, read_only: bool) -> None:
+        if read_only or len(self._inquiries) >= MAX_INQUIRIES:
+            raise Refusal(ErrorCode.BUSY, "the controller cannot work out a forecast just now")
+
     def _forget(self, peer: Hashable, call_id: int) -> None:
         if (job_id := self._watched_by.get(peer, {}).pop(call_id, None)) is not None:
             del self._world.watched[job_id][peer, call_id]
@@ -101,7 +149,7 @@ class Desk:
             if not self._watched_by[peer]:
                 del self._watched_by[peer]
 
-    def _record(self, screening: Screening, answer: Answer | int | None) -> None:
+    def _record(self, screening: Screening, answer: Answer | Inquiry | int | None) -> None:
         for index, record in screening.records:
             if isinstance(answer, calls.Submitted):
                 record = CallRecord(
@@ -111,13 +159,16 @@ class Desk:
 
     def _answer(
         self, called: Called, screening: Screening | None, read_only: bool
-    ) -> Answer | int | None:
+    ) -> Answer | Inquiry | int | None:
         """The answer; or the id of the job that must change first; or None while hooks judge."""
         world, call, request = self._world, called.call, called.call.request
         if isinstance(request, calls.ListHooks):
             return outstanding.list_calls(world, self._gates, call.user)
         if isinstance(request, calls.Query):
-            return queries.answer(world, request)
+            return queries.answer(self._scheduler, world, request)
+        if isinstance(request, calls.Explain):
+            self._check_room_for_inquiry(read_only)
+            return prospects.explain(self._scheduler, world, control.find_job(world, request.job))
         if isinstance(request, calls.WaitForJob | calls.WaitForStep):
             return self._wait(request)
         if isinstance(request, calls.Shutdown):
@@ -136,6 +187,12 @@ class Desk:
             return None
         if screening and screening.refusal:
             raise screening.refusal
+        if isinstance(request, calls.Submit) and request.test_only:
+            self._check_room_for_inquiry(read_only)
+            jobs, _ = checked_jobs(
+                world, call.user, request, screening.submission if screening else None
+            )
+            return prospects.estimate(self._scheduler, world, jobs)
         result = self._mutate(call, request, screening)
         if screening and isinstance(result, calls.Submitted | calls.Verdicts):
             result = replace(result, messages=screening.messages)
@@ -175,7 +232,11 @@ class Desk:
             job_id = request.id
             phase = control.find_job(self._world, calls.JobRef(job_id)).phase
             has_come = phase >= (Phase.RUNNING if request.running else Phase.FINISHED)
-        return queries.list_jobs(self._world, calls.ListJobs((job_id,))) if has_come else job_id
+        return (
+            queries.list_jobs(self._scheduler, self._world, calls.ListJobs((job_id,)))
+            if has_come
+            else job_id
+        )
 
     def _shut_down(self, call: Call, read_only: bool) -> Answer:
         if not self._world.is_operator(call.user):
@@ -184,7 +245,7 @@ class Desk:
             if read_only:
                 detail = "the nodes are cut off; `scontrol shutdown slurmctld` stops the controller"
                 raise Refusal(ErrorCode.NO_SPACE, detail)
-            for name in self._world.links:
-                self._world.order(name, Stop())
-        self._world.effects.append(Exit())
+            self._stop_by = min(self._stop_by, self._world.now + _WAIT_FOR_NODES_S)
+        else:
+            self._world.effects.append(Exit())
         return calls.Done()

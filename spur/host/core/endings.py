@@ -89,13 +89,17 @@ def fail_before_launch(
     requeue_group(world, job, Outcome.FAILED, delay_s=delay_s)
 
 
-def abort(world: World, job: Job, why: str) -> None:
-    """A node that the job holds can no longer be counted on."""
+def abort(world: World, job: Job, why: str, *, is_told: bool = False) -> None:
+    """A node that the job holds can no longer be counted on. With `is_told`, the job says why."""
     world.log("info", f"JobId={job.id} is ended: {why}")
+    if is_told:
+        world.state.jobs[job.id] = job = replace(job, last_failure=why)
     if world.state.jobs[job.leader_id].requeueable:
         requeue_group(world, job, Outcome.NODE_FAIL, cause=NODE_FAILURE)
     else:
-        end_group(world, job, Outcome.NODE_FAIL, reason="NodeDown", cause=NODE_FAILURE)
+        end_group(
+            world, job, Outcome.NODE_FAIL, reason=why if is_told else "NodeDown", cause=NODE_FAILURE
+        )
 
 
 def start_afresh(world: World, job: Job) -> None:

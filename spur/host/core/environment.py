@@ -1,10 +1,16 @@
 """The SLURM_* variables that describe a job and a step. Supervisors add each task's own."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
+from spur.host.core.demands import with_implied_tasks
 from spur.host.core.describe import run_lengths
 from spur.host.core.layout import deal
 from spur.host.core.world import World
+from spur.host.placement import Demand
 from spur.host.records import Job, Step
 from spur.host.sluid import format_sluid
+from spur.host.specs import Resources
 
 Variables = dict[str, str | None]
 
@@ -22,20 +28,23 @@ _OF_STEPS = (
     "SLURM_STEP_NUM_TASKS",
     "SLURM_STEP_TASKS_PER_NODE",
 )
+_OF_BATCH: Variables = {
+    **dict.fromkeys(_OF_STEPS),
+    "ENVIRONMENT": "BATCH",
+    "SLURM_STEPID": "-5",
+    "SLURM_STEP_ID": "-5",
+}
 
 
 def batch_variables(world: World, job: Job) -> Variables:
-    variables = _common(world, job) | _shape(job) | dict.fromkeys(_OF_STEPS)
-    variables |= {
-        "ENVIRONMENT": "BATCH",
-        "HOSTNAME": job.batch_host,
-        "SLURM_JOB_EXCLUSIVE": "NODE" if job.demand.exclusive else "NO",
-        "SLURM_JOB_OVERSUBSCRIBE": "NO",
-        "SLURM_RESTART_COUNT": str(job.restarts),
-        "SLURM_STEPID": "-5",
-        "SLURM_STEP_ID": "-5",
-        "SLURM_HET_SIZE": str(len(job.group)) if job.group else None,
-    }
+    variables = _common(world, job)
+    variables |= _shape(job)
+    variables |= _OF_BATCH
+    variables["HOSTNAME"] = job.batch_host
+    variables["SLURM_JOB_EXCLUSIVE"] = job.routes[0].exclusive
+    variables["SLURM_JOB_OVERSUBSCRIBE"] = job.routes[0].oversubscribe
+    variables["SLURM_RESTART_COUNT"] = str(job.restarts)
+    variables["SLURM_HET_SIZE"] = str(len(job.group)) if job.group else None
     for offset, job_id in enumerate(job.group):
         component = _identity(world.state.jobs[job_id]) | _shape(world.state.jobs[job_id])
         variables |= {f"{name}_HET_GROUP_{offset}": value for name, value in component.items()}
@@ -49,7 +58,9 @@ def step_variables(world: World, job: Job, step: Step) -> Variables:
     variables = _common(world, job)
     variables |= zip(_OF_STEPS, (step.node_list, nodes, tasks, counts), strict=True)
     variables |= {
-        "SLURM_DISTRIBUTION": "cyclic" if step.spec.cyclic else "block",
+        "SLURM_DISTRIBUTION": asked.distribution.over_nodes.lower() or "block",
+        "SLURM_TRES_BIND": asked.binding or None,
+        "SLURMD_TRES_BIND": asked.binding or None,
         "SLURM_NNODES": nodes,
         "SLURM_NPROCS": tasks,
         "SLURM_NTASKS": tasks,
@@ -61,7 +72,8 @@ def step_variables(world: World, job: Job, step: Step) -> Variables:
         variables["SLURM_NTASKS_PER_NODE"] = str(asked.tasks_per_node)
     if asked.cpus_per_task:
         variables["SLURM_CPUS_PER_TASK"] = str(asked.cpus_per_task)
-        variables["SLURM_TRES_PER_TASK"] = f"cpu={asked.cpus_per_task}"
+    if asked.per_task:
+        variables["SLURM_TRES_PER_TASK"] = asked.per_task
     return variables
 
 
@@ -87,7 +99,7 @@ def _common(world: World, job: Job) -> Variables:
 def _identity(job: Job) -> Variables:
     return {
         "SLURM_JOB_ACCOUNT": job.spec.account or None,
-        "SLURM_JOB_CPUS_PER_NODE": run_lengths(share.cpus for share in job.allocation),
+        "SLURM_JOB_CPUS_PER_NODE": run_lengths([share.cpus for share in job.allocation]),
         "SLURM_JOB_ID": str(job.id),
         "SLURM_JOB_NAME": job.spec.name,
         "SLURM_JOB_NODELIST": job.node_list,
@@ -98,17 +110,26 @@ def _identity(job: Job) -> Variables:
 
 
 def _shape(job: Job) -> Variables:
+    sizes = tuple([(share.tasks, share.cpus) for share in job.allocation])
+    return _shape_of(job.spec.resources, job.demand, sizes)
+
+
+@lru_cache(4096)
+def _shape_of(asked: Resources, demand: Demand, sizes: Sequence[tuple[int, int]]) -> Variables:
     """What srun takes as its defaults. Tools go by the absence of these too."""
-    asked, demand, nodes = job.spec.resources, job.demand, len(job.allocation)
+    asked, nodes = with_implied_tasks(asked, demand.devices), len(sizes)
+    room, cpus = zip(*sizes, strict=True)
     tasks = asked.tasks or nodes * (asked.tasks_per_node or 0)
-    if not tasks:
-        counts = [share.cpus // demand.cpus_per_task for share in job.allocation]
+    if not tasks and any(each.per_task for each in demand.devices):
+        counts = list(room)
+    elif not tasks:
+        counts = [each // demand.cpus_per_task for each in cpus]
     elif asked.overcommit:
         counts = [tasks // nodes + (index < tasks % nodes) for index in range(nodes)]
-    elif asked.min_cpus or asked.min_cpus_per_node:  # It may have room for more than it asked.
-        counts = list(map(len, deal(tasks, [share.tasks for share in job.allocation])))
+    elif sum(room) > tasks:  # It has room for more.
+        counts = list(map(len, deal(tasks, room)))
     else:
-        counts = [share.tasks for share in job.allocation]
+        counts = list(room)
     numbers = {
         "SLURM_CPUS_PER_TASK": asked.cpus_per_task,
         "SLURM_MEM_PER_CPU": demand.memory_per_cpu_mib,
@@ -121,5 +142,6 @@ def _shape(job: Job) -> Variables:
     }
     return {name: str(number) if number else None for name, number in numbers.items()} | {
         "SLURM_TASKS_PER_NODE": run_lengths(counts),
-        "SLURM_TRES_PER_TASK": f"cpu={asked.cpus_per_task}" if asked.cpus_per_task else None,
+        "SLURM_TRES_PER_TASK": asked.per_task or None,
+        "SLURM_TRES_BIND": asked.binding or None,
     }

@@ -14,7 +14,7 @@ def plan_next(world: World, name: str) -> None:
     """All nodes at the same moment, to disturb parallel jobs least; with CYCLE, one by one."""
     settings, at = world.config.hooks, NEVER
     if (interval_s := settings.health_check_interval_s) and world.plan.plugins["health_check"]:
-        turn = world.ledger.index[name] / len(world.ledger.index)
+        turn = world.hardware.index[name] / len(world.hardware.index)
         offset_s = int(interval_s * turn) * ("CYCLE" in settings.health_check_states)
         at = ((world.now - offset_s) // interval_s + 1) * interval_s + offset_s
     world.health_timers.set(name, at)

@@ -1,28 +1,36 @@
-"""Lays a step's tasks out on what its job holds."""
+"""Lays a step's tasks out on its job's shares, beside the steps that run there."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from spur.host.core.routes import device_demand
+from msgspec.structs import replace
+
+from spur.conf import hostlist
+from spur.host.core.demands import device_demands, with_implied_tasks
 from spur.host.core.world import World
+from spur.host.devices import Chosen, DeviceDemand, chosen_of, members, split_chosen
 from spur.host.errors import ErrorCode, Refusal
-from spur.host.placement import DeviceDemand, Share, members
+from spur.host.placement import Share
 from spur.host.records import BATCH_STEP, Job, Part
-from spur.host.specs import StepSpec
+from spur.host.specs import Resources, StepSpec
 
 
 class _Taken(NamedTuple):
-    cpus: int = 0
-    memory_mib: int = 0
-    devices: int = 0
+    cpus: int
+    memory_mib: int
+    devices: Counter[int]
 
 
 class _Room(NamedTuple):
     share: Share
     tasks: int
-    devices: int
+    devices: Sequence[Chosen]
+    """What is free for each of the step's device demands."""
+
+
+_NOTHING = _Taken(0, 0, Counter())
 
 
 def lay_out(world: World, job: Job, spec: StepSpec, step_id: int) -> list[Part]:
@@ -37,14 +45,45 @@ def lay_out(world: World, job: Job, spec: StepSpec, step_id: int) -> list[Part]:
         raise Refusal(ErrorCode.NODES_BUSY) from None
 
 
+def as_inherited(step: Resources, job: Resources) -> Resources:
+    """With what the job has asked of its tasks and devices, where the step leaves that open."""
+    taken = ["distribution"] * (not step.distribution.over_nodes)
+    taken += ["tres_bind"] * (not step.tres_bind)
+    if not step.asks_for_devices:
+        taken += ["tres_per_task", "tasks_per_gpu"]
+    if step.tres_per_node.lower().removeprefix("gres/") != "none":
+        taken += ["cpus_per_tres"] * (not step.cpus_per_task and not step.cpus_per_tres)
+        has_memory = (step.memory_per_node_mib, step.memory_per_cpu_mib) != (None, None)
+        taken += ["memory_per_tres"] * (not has_memory and not step.memory_per_tres)
+    inherited = {name: getattr(job, name) for name in taken}
+    if job.distribution.over_nodes == "ARBITRARY" and "distribution" in taken:
+        is_whole = not step.required_nodes and step.tasks in (None, job.tasks)
+        inherited |= (
+            {"required_nodes": job.required_nodes}
+            if is_whole
+            else {"distribution": step.distribution}
+        )
+    return replace(step, **inherited)
+
+
+def task_sockets(world: World, share: Share, tasks: int) -> list[int]:
+    """The socket that each of a node's tasks belongs on, dealt over the job's cores there."""
+    per_socket = world.state.nodes[share.node].config.cores_per_socket
+    cores = Counter(core // per_socket for core in members(share.core_set))
+    room = [-(-tasks * count // cores.total()) for count in cores.values()]
+    hands = zip(cores, deal(tasks, room), strict=True)
+    return [socket for _, socket in sorted((t, socket) for socket, hand in hands for t in hand)]
+
+
 def _taken_by_steps(world: World, job: Job) -> dict[str, _Taken]:
-    taken: defaultdict[str, _Taken] = defaultdict(_Taken)
+    taken: defaultdict[str, _Taken] = defaultdict(lambda: _NOTHING)
     for step in world.state.steps_of_job[job.id]:
         if step.id != BATCH_STEP and not step.spec.overlap:
             for part in world.state.parts_of_step[step.key]:
                 cpus, memory_mib, devices = taken[part.node]
+                held = Counter(chosen_of(part.devices, part.amounts))
                 taken[part.node] = _Taken(
-                    cpus + part.cpus, memory_mib + part.memory_mib, devices | part.devices
+                    cpus + part.cpus, memory_mib + part.memory_mib, devices + held
                 )
     return taken
 
@@ -52,12 +91,10 @@ def _taken_by_steps(world: World, job: Job) -> dict[str, _Taken]:
 class _Layout:
     def __init__(self, world: World, job: Job, spec: StepSpec, step_id: int) -> None:
         self._world, self._job, self._spec, self._step_id = world, job, spec, step_id
-        self._asked = asked = spec.resources
+        self._own = device_demands(world, spec.resources, None)
+        self._asked = asked = with_implied_tasks(spec.resources, self._own)
         self._cpus_per_task = asked.cpus_per_task or 1
-        self._devices: DeviceDemand | None = None
-        """None takes over the job's devices."""
-        if asked.tres_per_node or asked.tres_per_job:
-            self._devices = device_demand(world, asked)
+        self._wanted = self._with_inherited_devices()
 
         named = set(world.expand_nodes(asked.required_nodes))
         excluded = set(world.expand_nodes(asked.excluded_nodes))
@@ -69,8 +106,7 @@ class _Layout:
         if not self._shares or named - excluded - {share.node for share in self._shares}:
             raise Refusal(ErrorCode.NO_SUCH_NODES, f"the job holds only {job.node_list}")
         most = min(asked.max_nodes or asked.min_nodes or len(self._shares), len(self._shares))
-        if self._devices and self._devices.per_job:
-            most = min(most, self._devices.per_job)
+        most = min([most, *(each.per_job for each in self._wanted if each.per_job)])
         self._max_nodes = min(most, asked.tasks or most)
         self._min_nodes = asked.min_nodes or (1 if asked.tasks else self._max_nodes)
         if self._min_nodes > len(self._shares):
@@ -78,19 +114,29 @@ class _Layout:
             raise Refusal(ErrorCode.INVALID_NODE_COUNT, detail)
 
     def beside(self, taken: Mapping[str, _Taken]) -> list[Part]:
-        rooms = [self._room(share, taken.get(share.node, _Taken())) for share in self._shares]
+        rooms = [self._room(share, taken.get(share.node, _NOTHING)) for share in self._shares]
         rooms = self._choose([room for room in rooms if room.tasks])
         wanted = self._asked.tasks or len(rooms) * (self._asked.tasks_per_node or 1)
         if len(rooms) < self._min_nodes or sum(room.tasks for room in rooms) < wanted:
-            raise Refusal(self._what_is_lacking())
-        ranks = deal(wanted, [room.tasks for room in rooms])
-        if not self._spec.cyclic:
-            numbers = itertools.count()
-            ranks = [list(itertools.islice(numbers, len(each))) for each in ranks]
-        devices = self._deal_devices(rooms)
+            raise Refusal(self._what_is_lacking(wanted))
+        ranks = self._deal_ranks(wanted, rooms)
+        counts = [self._deal_devices(n, rooms, ranks) for n in range(len(self._wanted))]
         return [
-            self._part(index, room.share, ranks[index], devices[index])
+            self._part(index, room, ranks[index], [each[index] for each in counts], taken)
             for index, room in enumerate(rooms)
+        ]
+
+    def _with_inherited_devices(self) -> list[DeviceDemand]:
+        """A demand with no count stands for all that the job has of its kind."""
+        counted = [each for each in self._own if each.on_a_node(1)]
+        wanted = [replace(d, per_job=0, per_node=0) if d.per_task else d for d in counted]
+        if self._spec.resources.asks_for_devices and not self._spec.inherits_devices:
+            return wanted
+        rates = {each.name: each for each in self._own}
+        return wanted + [
+            replace(rates.get(each.name) or DeviceDemand(each.name), type=each.type)
+            for each in self._job.demand.devices
+            if all(each.name != own.name for own in wanted)
         ]
 
     def _room(self, share: Share, taken: _Taken) -> _Room:
@@ -100,66 +146,138 @@ class _Layout:
         memory_mib = share.memory_mib - taken.memory_mib
         if asked.memory_per_cpu_mib:
             tasks = min(tasks, memory_mib // (asked.memory_per_cpu_mib * self._cpus_per_task))
-        devices = self._suitable(share) & ~taken.devices
-        needed = share.devices.bit_count() if self._devices is None else self._least_devices()
+        free = [self._free(wanted, share, taken) for wanted in self._wanted]
+        for wanted, its_free in zip(self._wanted, free, strict=True):
+            count = sum(its_free.values())
+            if wanted.per_task:
+                tasks = min(tasks, count // wanted.per_task * wanted.tasks_sharing)
+            elif count < (wanted.on_a_node(1) or sum(self._free(wanted, share, _NOTHING).values())):
+                tasks = 0
         if (
-            (taken.cpus and not self._spec.exact)
+            (taken.cpus and not self._is_exact)
             or memory_mib < (asked.memory_per_node_mib or 0)
-            or devices.bit_count() < needed
             or (not asked.tasks and tasks < (asked.tasks_per_node or 1))
         ):
             tasks = 0
-        return _Room(share, min(tasks, most, asked.tasks_per_node or most), devices)
+        return _Room(share, min(tasks, most, asked.tasks_per_node or most), free)
 
-    def _suitable(self, share: Share) -> int:
-        if self._devices is None:
-            return share.devices
-        return share.devices & self._devices.suitable(self._world.state.nodes[share.node].devices)
+    @property
+    def _is_exact(self) -> bool:
+        return self._spec.exact or any(each.cpus_each for each in self._wanted)
 
-    def _least_devices(self) -> int:
-        return max(self._devices.per_node, min(1, self._devices.per_job)) if self._devices else 0
+    def _free(self, wanted: DeviceDemand, share: Share, taken: _Taken) -> Chosen:
+        devices = self._world.state.nodes[share.node].devices
+        return {
+            index: left
+            for index, count in share.chosen.items()
+            if wanted.suits(device := devices[index])
+            and (left := count - taken.devices[index] * device.is_consumed) > 0
+        }
 
     def _choose(self, rooms: list[_Room]) -> list[_Room]:
         """The first nodes if they are enough, else the roomiest, in the job's order."""
+
+        def totals(room: _Room) -> list[int]:
+            pairs = zip(self._wanted, room.devices, strict=True)
+            return [*(sum(free.values()) for wanted, free in pairs if wanted.per_job), room.tasks]
+
+        needed = [*(each.per_job for each in self._wanted if each.per_job), self._asked.tasks or 0]
         first = rooms[: self._max_nodes]
-        devices = self._devices.per_job if self._devices else 0
-        has_devices = sum(room.devices.bit_count() for room in first) >= devices
-        if has_devices and sum(room.tasks for room in first) >= (self._asked.tasks or 0):
+        if all(sum(has) >= need for *has, need in zip(*map(totals, first), needed, strict=True)):
             return first
-        by_size = sorted(rooms, key=lambda r: (-r.devices.bit_count() * devices, -r.tasks))
+        by_size = sorted(rooms, key=totals, reverse=True)
         chosen = {room.share.node for room in by_size[: self._max_nodes]}
         return [room for room in rooms if room.share.node in chosen]
 
-    def _deal_devices(self, rooms: Sequence[_Room]) -> list[int]:
-        if self._devices is None:
-            return [room.devices for room in rooms]
-        counts = [self._least_devices()] * len(rooms)
-        spare = [room.devices.bit_count() - self._least_devices() for room in rooms]
-        if (more := self._devices.per_job - sum(counts)) > sum(spare):
+    def _deal_ranks(self, count: int, rooms: Sequence[_Room]) -> list[list[int]]:
+        how, capacities = self._asked.distribution, [room.tasks for room in rooms]
+        if how.over_nodes == "ARBITRARY":
+            return self._ranks_as_listed(count, rooms)
+        ranks = deal(count, capacities)
+        if how.over_nodes == "CYCLIC":
+            return ranks
+        counts = list(map(len, ranks))
+        if how.over_nodes == "PLANE":
+            return deal(count, counts, how.plane)
+        if (
+            "CR_PACK_NODES" in self._world.config.select_parameters
+            if how.pack is None
+            else how.pack
+        ):
+            counts = [
+                1 + len(more)
+                for more in deal(count - len(rooms), [n - 1 for n in capacities], count)
+            ]
+        return deal(count, counts, count)
+
+    def _ranks_as_listed(self, count: int, rooms: Sequence[_Room]) -> list[list[int]]:
+        listed, ranks = hostlist.expand(self._asked.required_nodes), defaultdict(list)
+        for rank, node in enumerate(listed[:count]):
+            ranks[node].append(rank)
+        hands = [ranks[room.share.node] for room in rooms]
+        if sum(map(len, hands)) < count or not all(hands):
+            detail = "an arbitrary distribution needs a host for each task, and a task on each host"
+            raise Refusal(ErrorCode.INVALID_TASK_COUNT, detail)
+        if any(len(hand) > room.tasks for hand, room in zip(hands, rooms, strict=True)):
+            raise Refusal(ErrorCode.TOO_MANY_CPUS)
+        return hands
+
+    def _deal_devices(
+        self, number: int, rooms: Sequence[_Room], ranks: list[list[int]]
+    ) -> list[int]:
+        """How many of one demand's devices each node gives."""
+        wanted, free = self._wanted[number], [sum(room.devices[number].values()) for room in rooms]
+        if not wanted.on_a_node(1):
+            return free
+        counts = [wanted.on_a_node(len(each)) for each in ranks]
+        spare = [has - least for has, least in zip(free, counts, strict=True)]
+        if (more := wanted.per_job - sum(counts)) > sum(spare):
             raise Refusal(ErrorCode.INVALID_GRES)
-        return [
-            sum(1 << index for index in itertools.islice(members(room.devices), count + len(dealt)))
-            for room, count, dealt in zip(rooms, counts, deal(more, spare), strict=True)
-        ]
+        while more > 0:
+            turn = max(1, more // len(counts))
+            for index in range(len(counts)):
+                extra = min(turn, more, free[index] - counts[index])
+                counts[index], more = counts[index] + extra, more - extra
+        return counts
 
-    def _part(self, index: int, share: Share, ranks: list[int], devices: int) -> Part:
-        needed = min(share.cpus, len(ranks) * self._cpus_per_task)
-        per_cpu_mib = self._asked.memory_per_cpu_mib or 0
-        return Part(
-            self._job.sluid,
-            self._step_id,
-            share.node,
-            index,
-            tuple(ranks),
-            cpus=needed if self._spec.exact else share.cpus,
-            memory_mib=self._asked.memory_per_node_mib or needed * per_cpu_mib,
-            devices=devices,
+    def _part(
+        self,
+        index: int,
+        room: _Room,
+        ranks: list[int],
+        counts: list[int],
+        taken: Mapping[str, _Taken],
+    ) -> Part:
+        share, chosen = room.share, dict[int, int]()
+        for free, count in zip(room.devices, counts, strict=True):
+            for device, left in free.items():
+                if amount := min(count, left):
+                    chosen[device], count = amount, count - amount
+        rates = list(zip(self._wanted, counts, strict=True))
+        for_devices = sum(wanted.cpus_each * count for wanted, count in rates)
+        needed = min(share.cpus, max(len(ranks) * self._cpus_per_task, for_devices))
+        memory_mib = max(
+            self._asked.memory_per_node_mib or needed * (self._asked.memory_per_cpu_mib or 0),
+            sum(wanted.memory_each_mib * count for wanted, count in rates),
         )
+        others = taken.get(share.node, _NOTHING)
+        if for_devices > share.cpus - others.cpus:
+            raise Refusal(ErrorCode.TOO_MANY_CPUS)
+        if memory_mib > share.memory_mib - others.memory_mib:
+            raise Refusal(ErrorCode.INVALID_TASK_MEMORY)
+        cpus = needed if self._is_exact else share.cpus
+        held = split_chosen(self._world.state.nodes[share.node].devices, chosen)
+        place = self._job.sluid, self._step_id, share.node, index
+        return Part(*place, tuple(ranks), cpus, memory_mib, *held)
 
-    def _what_is_lacking(self) -> ErrorCode:
-        asked, least = self._asked, self._least_devices()
-        if sum(self._suitable(s).bit_count() >= least for s in self._shares) < self._min_nodes:
-            return ErrorCode.INVALID_GRES
+    def _what_is_lacking(self, tasks: int) -> ErrorCode:
+        asked = self._asked
+        for wanted in self._wanted:
+            has = [sum(self._free(wanted, share, _NOTHING).values()) for share in self._shares]
+            if sum(count >= wanted.on_a_node(1) for count in has) < self._min_nodes or (
+                sum(has) < wanted.on_a_node(tasks)
+            ):
+                return ErrorCode.INVALID_GRES
         per_task_mib = (asked.memory_per_cpu_mib or 0) * self._cpus_per_task
         per_node_mib = max(asked.memory_per_node_mib or 0, per_task_mib)
         too_few = sum(s.memory_mib >= per_node_mib for s in self._shares) < self._min_nodes
@@ -168,13 +286,14 @@ class _Layout:
         return ErrorCode.TOO_MANY_CPUS
 
 
-def deal(count: int, capacities: Sequence[int]) -> list[list[int]]:
+def deal(count: int, capacities: Sequence[int], at_a_time: int = 1) -> list[list[int]]:
     """Deal the numbers below `count` round the table, passing over hands that are full."""
     hands: list[list[int]] = [[] for _ in capacities]
-    open_hands, number = list(range(len(capacities))), 0
-    while number < count:
+    open_hands, numbers, left = list(range(len(capacities))), itertools.count(), count
+    while left:
         open_hands = [index for index in open_hands if len(hands[index]) < capacities[index]]
-        for index in open_hands[: count - number]:
-            hands[index].append(number)
-            number += 1
+        for index in open_hands[:left]:
+            turn = min(at_a_time, left, capacities[index] - len(hands[index]))
+            hands[index] += itertools.islice(numbers, turn)
+            left -= turn
     return hands

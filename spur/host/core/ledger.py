@@ -1,151 +1,227 @@
-"""Who holds which cores, memory and devices. It follows from the rows, and checks placements."""
+"""Places jobs beside what is held on each node, through the selector, and checks its answers."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from spur.host.core.state import State
-from spur.host.core.transitions import BrokenInvariant
+from msgspec.structs import replace
+
+from spur.conf.model import NodeConfig, Value
+from spur.host.core.constraints import Choice
+from spur.host.core.usage import ALONE, Tenancy, flaw_of, usage_of
+from spur.host.devices import Device
 from spur.host.hooks import Hooks
 from spur.host.placement import ClusterView, Demand, Share, Usage
-from spur.host.records import Action, Job, Node
+from spur.host.scheduling import Holding
+
+_SEVERAL_USERS = -1
 
 
-class Ledger:
-    def __init__(self, nodes: Sequence[Node], hooks: Hooks, *, counts_memory: bool) -> None:
-        configs, devices = [node.config for node in nodes], [node.devices for node in nodes]
-        self._hooks, self._counts_memory = hooks, counts_memory
-        self._usage = [Usage()] * len(nodes)
-        self._unannounced: set[int] = set()
-        self._view = ClusterView(configs, devices, self._usage)
-        self.index = self._view.index
-        self.shares_on: list[dict[int, Share]] = [{} for _ in nodes]
-        """For each node, the shares by job id."""
-        self._holds: Counter[int] = Counter()
-        self.held = 0
-        """Nodes that an action keeps new jobs off."""
-        self.touched: set[int] = set()
-        """Nodes whose jobs or holds have changed, until someone clears this."""
-        self.has_more_room = False
+class Need(Value, frozen=True):
+    """All that it takes to place one component."""
 
-    def follow(self, state: State) -> None:
-        state.jobs.watch(self._follow_job)
-        state.actions.watch(self._follow_action)
+    demand: Demand
+    choices: Sequence[Choice]
+    partition: str = ""
+    tenancy: Tenancy = ALONE
+    is_private: bool = False
+    uid: int = 0
+    job_id: int = 0
+
+    def holding(self, node: int, share: Share, until: float = 0) -> Holding:
+        shares_cores = self.tenancy.jobs_per_core > 1
+        who = self.partition, self.uid, shares_cores, self.is_private
+        return Holding(self.job_id, node, share, share.core_set, until, *who)
+
+
+class Hardware:
+    """The nodes by index. All ledgers share it."""
+
+    def __init__(self, nodes: Iterable[NodeConfig], devices: Iterable[Sequence[Device]]) -> None:
+        self.nodes, self.devices = list(nodes), list(devices)
+        self.index = {node.name: index for index, node in enumerate(self.nodes)}
 
     def mask(self, names: Iterable[str]) -> int:
-        bits = bytearray(len(self._usage) // 8 + 1)
-        for index in self._indexes(names):
-            bits[index >> 3] |= 1 << (index & 7)
-        return int.from_bytes(bits, "little")
+        return mask_of(self.indexes(names))
 
-    def place_together(
-        self, needs: Sequence[tuple[Demand, Sequence[int]]]
-    ) -> list[Sequence[Share]] | None:
-        """Shares for every demand, each on the first of its sets of nodes with room, or None."""
-        placed: list[Sequence[Share]] = []
-        try:
-            for demand, alternatives in needs:
-                found = (self.place(demand, nodes) for nodes in alternatives if nodes)
-                if not (shares := next(filter(None, found), None)):
-                    return None
-                if len(placed) == len(needs) - 1:
-                    return [*placed, shares]
-                self.book(shares, taken=True)
-                placed.append(shares)
-            return placed
-        finally:
-            for shares in placed:
-                self.book(shares, taken=False)
-
-    def place(self, demand: Demand, candidates: int) -> Sequence[Share]:
-        """Shares that are free and meet the demand, or none. Raises PluginFault."""
-        if self._unannounced:
-            self._hooks.nodes_changed(self._view, self._unannounced)
-            self._unannounced = set()
-        shares = self._hooks.select_nodes(demand, candidates, self._view)
-        if shares and (flaw := self._flaw(demand, candidates, shares)):
-            raise self._hooks.fault("select_nodes", flaw)
-        return shares
-
-    def book(self, shares: Iterable[Share], *, taken: bool) -> None:
-        for share in shares:
-            if (index := self.index.get(share.node)) is None:
-                continue
-            cores, memory_mib, devices = self._usage[index]
-            if taken and (cores & share.core_set or devices & share.devices):
-                raise BrokenInvariant(f"a core or device of {share.node} is given out twice")
-            if self._counts_memory:
-                memory_mib += share.memory_mib if taken else -share.memory_mib
-            self._usage[index] = Usage(cores ^ share.core_set, memory_mib, devices ^ share.devices)
-            self._unannounced.add(index)
-
-    def _indexes(self, names: Iterable[str]) -> list[int]:
+    def indexes(self, names: Iterable[str]) -> list[int]:
         """Records may still name nodes that have left the configuration."""
         return [index for index in map(self.index.get, names) if index is not None]
 
-    def _follow_job(self, old: Job | None, new: Job | None) -> None:
-        before = old.allocation if old and old.holds_resources else ()
-        now = new.allocation if new and new.holds_resources else ()
-        if old and new and before is now and old.phase is new.phase:
-            return
-        self.touched.update(self._indexes(share.node for share in (*before, *now)))
-        if before is now:
-            return
-        if old and before:
-            self.book(before, taken=False)
-            self.has_more_room = True
-            for index in self._indexes(share.node for share in before):
-                del self.shares_on[index][old.id]
-        if new and now:
-            self.book(now, taken=True)
-            for share in now:
-                if share.node in self.index:
-                    self.shares_on[self.index[share.node]][new.id] = share
 
-    def _follow_action(self, old: Action | None, new: Action | None) -> None:
-        for action, change in ((new, 1), (old, -1)):
-            if action and action.holds_nodes and action.ended_job:
-                for index in self._indexes(share.node for share in action.ended_job.shares):
-                    self._holds[index] += change
-                    self.touched.add(index)
-                    if self._holds[index]:
-                        self.held |= 1 << index
-                    else:
-                        self.held &= ~(1 << index)
-                        self.has_more_room = True
+def mask_of(indexes: Collection[int]) -> int:
+    if len(indexes) <= 8:
+        return sum([1 << index for index in set(indexes)])
+    bits = bytearray(max(indexes) // 8 + 1)
+    for index in indexes:
+        bits[index >> 3] |= 1 << (index & 7)
+    return int.from_bytes(bits, "little")
 
-    def _flaw(self, demand: Demand, candidates: int, shares: Collection[Share]) -> str | None:
-        names = {share.node for share in shares}
-        if len(names) != len(shares) or not demand.min_nodes <= len(shares) <= demand.max_nodes:
-            return "the wrong number of distinct nodes"
-        if not names.issuperset(demand.required_nodes):
-            return "a required node is left out"
-        tasks = devices = 0
-        for share in shares:
-            index = self.index.get(share.node)
-            if index is None or not candidates >> index & 1:
-                return f"{share.node} is not a candidate"
-            suitable = 0
-            if demand.devices.name:
-                suitable = demand.devices.suitable(self._view.devices[index]) & share.devices
-            if flaw := self._flaw_on_node(demand, share, index, suitable.bit_count()):
-                return f"{flaw} on {share.node}"
-            tasks, devices = tasks + share.tasks, devices + suitable.bit_count()
-        if tasks < demand.tasks or devices < demand.devices.per_job:
-            return "too few tasks or devices in all"
-        return None
 
-    def _flaw_on_node(self, demand: Demand, share: Share, index: int, devices: int) -> str | None:
-        node, used, cores = self._view.nodes[index], self._usage[index], share.core_set
-        if cores >> node.cores or cores & used.cores:
-            return "cores that are not free"
-        if share.devices >> len(self._view.devices[index]) or share.devices & used.devices:
-            return "devices that are not free"
-        if used.memory_mib + share.memory_mib > node.memory_mib:
-            return "memory that is not free"
-        needed_cpus = max(1, share.tasks) * demand.cpus_per_task
-        if not needed_cpus <= share.cpus <= cores.bit_count() * node.cpus_per_core:
-            return "too few cores"
-        needed_mib = max(demand.memory_per_node_mib, demand.memory_per_cpu_mib * needed_cpus)
-        if share.memory_mib < needed_mib or devices < demand.devices.per_node:
-            return "too little memory or too few devices"
-        return None
+class _Lens(NamedTuple):
+    """The cluster as jobs of one tenancy see it."""
+
+    view: ClusterView
+    usage: list[Usage]
+    outdated: set[int]
+
+
+class Ledger:
+    def __init__(self, hardware: Hardware, hooks: Hooks, *, counts_memory: bool) -> None:
+        self._hardware, self._hooks, self._counts_memory = hardware, hooks, counts_memory
+        self._moments: dict[int, Sequence[Collection[Holding]]] = {}
+        self._lenses: dict[Tenancy, _Lens] = {}
+        self._owners: _Owners | None = None
+        """Kept only once a job has wanted other users off its nodes."""
+
+    def set_node(self, node: int, moments: Sequence[Collection[Holding]]) -> None:
+        self._moments[node] = moments
+        for lens in self._lenses.values():
+            lens.outdated.add(node)
+        if self._owners:
+            self._owners.outdated.add(node)
+
+    def watch_owners(self) -> None:
+        self._owners = self._owners or _Owners(self._moments)
+
+    def barred(self, need: Need) -> int:
+        """The nodes that are, or would have to be, for one user's jobs only."""
+        if need.is_private:
+            self.watch_owners()
+        return self._owners.barred(need) if self._owners else 0
+
+    def announce(self) -> None:
+        for tenancy in self._lenses or [ALONE]:
+            self._view(tenancy)
+
+    def place(
+        self, needs: Sequence[Need], among: int, again: Sequence[Sequence[Share]] = ()
+    ) -> list[Sequence[Share]] | None:
+        """Shares for every need, or None. With `again`, only those. Raises PluginFault."""
+        if len(needs) == 1:
+            shares = self._place(needs[0], among, again[0] if again else None)
+            return [shares] if shares else None
+        placed: list[Sequence[Share]] = []
+        before: dict[int, Sequence[Collection[Holding]]] = {}
+        try:
+            for number, need in enumerate(needs):
+                if not (shares := self._place(need, among, again[number] if again else None)):
+                    return None
+                placed.append(shares)
+                for share in shares if len(placed) < len(needs) else ():
+                    node = self._hardware.index[share.node]
+                    moments, holding = self._moments[node], need.holding(node, share)
+                    before.setdefault(node, moments)
+                    self.set_node(node, [[*each, holding] for each in moments or [()]])
+            return placed
+        finally:
+            for node, moments in before.items():
+                self.set_node(node, moments)
+
+    def _place(self, need: Need, among: int, again: Sequence[Share] | None) -> Sequence[Share]:
+        if need.is_private or self._owners:
+            among &= ~self.barred(need)
+        if again:
+            view, sets = self._view(need.tenancy), (c.nodes & among for c in need.choices)
+            return again if any(not flaw_of(need.demand, again, n, view) for n in sets) else ()
+        for tenancy in (ALONE,) if need.tenancy is ALONE else _emptiest_cores_first(need.tenancy):
+            for choice in need.choices:
+                nodes, demand = choice.nodes & among, need.demand
+                if choice.quotas and nodes:
+                    demand = self._with_quotas(demand, choice, nodes, tenancy)
+                if nodes and (shares := self._select(demand, nodes, tenancy)):
+                    return shares
+        return ()
+
+    def _select(self, demand: Demand, nodes: int, tenancy: Tenancy) -> Sequence[Share]:
+        if demand.min_nodes > demand.max_nodes:
+            return ()
+        view = self._view(tenancy)
+        shares = self._hooks.select_nodes(demand, nodes, view)
+        if shares and (flaw := flaw_of(demand, shares, nodes, view)):
+            raise self._hooks.fault("select_nodes", flaw)
+        return shares
+
+    def _with_quotas(self, demand: Demand, choice: Choice, nodes: int, tenancy: Tenancy) -> Demand:
+        """Pick the nodes for each counted feature, and require them."""
+        required, mask = list(demand.required_nodes), self._hardware.mask
+        counted = 0
+        for matching, count in sorted(choice.quotas, key=lambda quota: quota[0].bit_count()):
+            named = [name for name in required if mask([name]) & matching & ~counted][:count]
+            if left := count - len(named):
+                free = nodes & matching & ~mask(required)
+                parts = (part_of(demand, left, evenly=evenly) for evenly in (True, False))
+                found = next(filter(None, (self._select(p, free, tenancy) for p in parts)), ())
+                if not found:
+                    return replace(demand, max_nodes=0)
+                required += (picked := [share.node for share in found])
+                named += picked
+            counted |= mask(named)
+        least = max(demand.min_nodes, len(required))
+        return replace(demand, required_nodes=tuple(required), min_nodes=least)
+
+    def _view(self, tenancy: Tenancy) -> ClusterView:
+        hardware = self._hardware
+        if not (lens := self._lenses.get(tenancy)):
+            usage = [Usage()] * len(hardware.nodes)
+            view = ClusterView(hardware.nodes, hardware.devices, usage, hardware.index)
+            lens = self._lenses[tenancy] = _Lens(view, usage, set(self._moments))
+        if lens.outdated:
+            for node in lens.outdated:
+                moments, config = self._moments[node], hardware.nodes[node]
+                lens.usage[node] = usage_of(moments, config, tenancy, self._counts_memory)
+            self._hooks.nodes_changed(lens.view, lens.outdated)
+            lens.outdated.clear()
+        return lens.view
+
+
+def part_of(demand: Demand, nodes: int, *, evenly: bool) -> Demand:
+    """So many nodes that each hold the least that one must, or an even part of the job."""
+    parts = demand.min_nodes if evenly or demand.max_nodes == 1 else 0
+    shared_by = max([each.tasks_sharing for each in demand.devices], default=1)
+    even_tasks = -(-demand.tasks // parts // shared_by) * shared_by if parts else 0
+    tasks = max(demand.min_tasks_per_node, even_tasks)
+    devices = tuple(
+        replace(d, per_job=0, per_node=max(d.per_node, -(-d.per_job // (parts or d.per_job or 1))))
+        for d in demand.devices
+    )
+    sizes = dict.fromkeys(("min_nodes", "wanted_nodes", "max_nodes"), nodes)
+    sizes |= dict.fromkeys(("min_tasks_per_node", "max_tasks_per_node"), tasks)
+    return replace(demand, tasks=0, devices=devices, required_nodes=(), contiguous=False, **sizes)
+
+
+def _emptiest_cores_first(tenancy: Tenancy) -> Iterator[Tenancy]:
+    """Each step needs a view of its own, so past four jobs a core they double."""
+    level = 1
+    while level < tenancy.jobs_per_core:
+        alone = tenancy._replace(jobs_per_core=level)
+        yield ALONE if alone[1:] == ALONE[1:] else alone
+        level += 1 if level < 4 else level
+    yield tenancy
+
+
+class _Owners:
+    """Which nodes have jobs of one user only."""
+
+    def __init__(self, moments: dict[int, Sequence[Collection[Holding]]]) -> None:
+        self._moments, self.outdated = moments, set(moments)
+        self._owner_of: dict[int, int] = {}
+        self._nodes_of: defaultdict[int, int] = defaultdict(int)
+        self._occupied = self._private = 0
+
+    def barred(self, need: Need) -> int:
+        while self.outdated:
+            self._update(self.outdated.pop())
+        return (self._occupied if need.is_private else self._private) & ~self._nodes_of[need.uid]
+
+    def _update(self, node: int) -> None:
+        holdings, bit = [each for moment in self._moments[node] for each in moment], 1 << node
+        if (owner := self._owner_of.pop(node, None)) is not None:
+            self._nodes_of[owner] &= ~bit
+            self._occupied &= ~bit
+            self._private &= ~bit
+        if uids := {holding.uid for holding in holdings}:
+            owner = self._owner_of[node] = uids.pop() if len(uids) == 1 else _SEVERAL_USERS
+            self._nodes_of[owner] |= bit
+            self._occupied |= bit
+            self._private |= bit * any(holding.is_private for holding in holdings)

@@ -6,14 +6,26 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from spur.host.calls import Done, UpdateNodes
-from spur.host.core import calling, endings, health, service, steps
+from spur.host.core import calling, endings, health, inventory, service, steps
 from spur.host.core.events import Drop, Send
 from spur.host.core.timers import NEVER
 from spur.host.core.transitions import NODES, NodeEvent
 from spur.host.core.world import Link, World
-from spur.host.errors import ErrorCode, Refusal
+from spur.host.devices import Survey
+from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.limits import MAX_TEXT_LENGTH, check_size
-from spur.host.node_messages import Forget, Register, Report, StepEnded, Stop, Terminate, Vitals
+from spur.host.node_messages import (
+    Forget,
+    HostInfo,
+    Register,
+    Report,
+    Resurvey,
+    StepEnded,
+    Stop,
+    Surveyed,
+    Terminate,
+    Vitals,
+)
 from spur.host.records import Node, Service, StepPhase
 from spur.host.specs import User
 
@@ -39,6 +51,8 @@ def reported(world: World, peer: Hashable, report: Report) -> None:
         service.refresh(world, name)
     elif isinstance(report, StepEnded):
         _step_ended(world, name, report)
+    elif isinstance(report, Surveyed):
+        _judge_hardware(world, name, report.survey)
 
 
 def restart_timeout(world: World, name: str) -> None:
@@ -49,6 +63,20 @@ def restart_timeout(world: World, name: str) -> None:
 def configure(world: World, name: str) -> None:
     world.order(name, world.plan.for_nodes)
     health.plan_next(world, name)
+
+
+def reconfigure(world: World) -> None:
+    world.hooks.give_config(world.config)
+    world.known_routes.clear()
+    for config in world.config.nodes:
+        node = world.state.nodes[config.name]
+        try:
+            inventory.apply(world, inventory.as_configured(node, config, world.config, world.hooks))
+        except PluginFault as fault:
+            service.drain(world, config.name, str(fault))
+    for name in world.links:
+        configure(world, name)
+        world.order(name, Resurvey())
 
 
 def disconnected(world: World, peer: Hashable) -> None:
@@ -80,7 +108,7 @@ def update_nodes(world: World, user: User, request: UpdateNodes) -> Done:
     for text in (request.reason, request.comment):
         check_size("the reason or comment", len(text or ""), MAX_TEXT_LENGTH)
     is_all = request.names.upper() == "ALL"
-    names = list(world.ledger.index) if is_all else world.expand_nodes(request.names)
+    names = list(world.hardware.index) if is_all else world.expand_nodes(request.names)
     if not names:
         raise Refusal(ErrorCode.INVALID_NODE)
     events = [_event_for(world.state.nodes[name], request.state) for name in names]
@@ -120,7 +148,7 @@ def _write_off_if_lost(world: World, name: str) -> None:
 
 def _register(world: World, peer: Hashable, report: Register) -> None:
     name = report.name
-    if name not in world.ledger.index:
+    if name not in world.hardware.index:
         error = f"the controller's slurm.conf has no node {name}"
         world.effects.append(Send(peer, Stop(error)))
         return
@@ -143,7 +171,13 @@ def _register(world: World, peer: Hashable, report: Register) -> None:
     for ended in report.ended:
         if ended.is_lost:  # After a reboot that was the node's doing, and is dealt with above.
             _step_ended(world, name, ended)
-    _judge_hardware(world, name, report)
+    if (
+        not _judge_hardware(world, name, report.survey)
+        and (node := world.state.nodes[name]).is_down
+    ):
+        least_setting = 1 if node.reason == NOT_RESPONDING else 2
+        if world.config.return_to_service >= least_setting:
+            service.change(world, node, NodeEvent.RETURNED)
 
     running = set(report.running)
     for part in world.state.parts_on_node[name]:
@@ -160,33 +194,34 @@ def _register(world: World, peer: Hashable, report: Register) -> None:
     service.refresh(world, name)
 
 
-def _judge_hardware(world: World, name: str, report: Register) -> None:
-    node = world.state.nodes[name]
-    shortfall = _shortfall(world, node, report)
-    if bool(shortfall) != node.invalid:
+def _judge_hardware(world: World, name: str, survey: Survey) -> str | None:
+    """Returns what the node lacks, for which it is drained."""
+    try:
+        inventory.apply(world, inventory.as_surveyed(world, world.state.nodes[name], survey))
+        shortfall = _shortfall(world, world.state.nodes[name], world.links[name].host)
+    except PluginFault as fault:
+        shortfall = str(fault)
+    if bool(shortfall) != (node := world.state.nodes[name]).invalid:
         world.state.nodes[name] = node = replace(node, invalid=bool(shortfall))
+        world.node_statuses[world.hardware.index[name]] = None
     if shortfall:
         service.change(world, node, NodeEvent.DRAINED, shortfall)
-    elif node.is_down:
-        least_setting = 1 if node.reason == NOT_RESPONDING else 2
-        if world.config.return_to_service >= least_setting:
-            service.change(world, node, NodeEvent.RETURNED)
+    return shortfall
 
 
-def _shortfall(world: World, node: Node, report: Register) -> str | None:
-    missing = [each for each in node.devices if each.file and each.file not in report.device_files]
-    if missing:
-        name = missing[0].name
-        count = sum(each.name == name for each in node.devices)
-        found = count - sum(each.name == name for each in missing)
-        return f"gres/{name} count reported lower than configured ({found} < {count})"
-    if world.config.config_overrides:
-        return None
-    if report.host.cpus < node.config.cpus:
-        return f"Low CPUs ({report.host.cpus} < {node.config.cpus})"
-    if report.host.memory_mib < node.config.memory_mib:
-        return f"Low RealMemory ({report.host.memory_mib} < {node.config.memory_mib})"
-    return None
+def _shortfall(world: World, node: Node, host: HostInfo) -> str | None:
+    if problem := next((each.problem for each in node.devices if each.problem), None):
+        return problem + f": {node.survey.problem}" * bool(node.survey.problem)
+    config = node.config
+    threads = config.cores * config.threads_per_core
+    checks = (
+        ("CPUs", host.cpus, config.cpus),
+        ("socket*core*thread count", host.cpus, threads),
+        ("RealMemory", host.memory_mib, config.memory_mib),
+        ("TmpDisk", host.tmp_disk_mib, config.tmp_disk_mib),
+    )
+    lows = (f"Low {what} ({has} < {needs})" for what, has, needs in checks if has < needs)
+    return None if world.config.config_overrides else next(lows, None)
 
 
 def _step_ended(world: World, name: str, report: StepEnded) -> None:

@@ -7,7 +7,10 @@ from msgspec.structs import replace
 from spur.conf import hostlist, settings
 from spur.host import calls
 from spur.host.calls import Listing, NodeStatus
+from spur.host.core.schedule import Scheduler
+from spur.host.core.usage import ALONE, usage_of
 from spur.host.core.world import World
+from spur.host.devices import Survey, reserved_on_sockets
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.records import Job, Phase
 
@@ -17,7 +20,9 @@ _CHANGING_UNRECORDED = (Phase.PENDING, Phase.COMPLETING)
 
 
 def answer(
-    world: World, query: calls.Ping | calls.ShowConfig | calls.ListJobs | calls.ListNodes
+    scheduler: Scheduler,
+    world: World,
+    query: calls.Ping | calls.ShowConfig | calls.ListJobs | calls.ListNodes,
 ) -> calls.Answer:
     match query:
         case calls.Ping():
@@ -26,7 +31,7 @@ def answer(
             values = dict(settings.show(world.config))
             return calls.Settings(values | {"NEXT_JOB_ID": str(world.next_job_id)})
         case calls.ListJobs():
-            return list_jobs(world, query)
+            return list_jobs(scheduler, world, query)
         case calls.ListNodes():
             return _list_nodes(world, query)
 
@@ -44,7 +49,7 @@ def in_slices(listing: Listing) -> Iterator[Listing]:
         )
 
 
-def list_jobs(world: World, query: calls.ListJobs) -> Listing:
+def list_jobs(scheduler: Scheduler, world: World, query: calls.ListJobs) -> Listing:
     state = world.state
     jobs: Iterable[Job] = state.jobs.rows.values()
     if query.ids is not None:
@@ -58,8 +63,9 @@ def list_jobs(world: World, query: calls.ListJobs) -> Listing:
     if query.uids is not None:
         uids = set(query.uids)
         jobs = [job for job in jobs if job.user.uid in uids]
+    firsts: dict[str, tuple[int, str]] = {}
     shown = [
-        _as_of_now(world, job) if job.phase in _CHANGING_UNRECORDED else job
+        as_of_now(scheduler, world, job, firsts) if job.phase in _CHANGING_UNRECORDED else job
         for job in jobs
         if query.finished or job.phase is not Phase.FINISHED
     ]
@@ -72,7 +78,10 @@ def list_jobs(world: World, query: calls.ListJobs) -> Listing:
     )
 
 
-def _as_of_now(world: World, job: Job) -> Job:
+def as_of_now(
+    scheduler: Scheduler, world: World, job: Job, firsts: dict[str, tuple[int, str]]
+) -> Job:
+    """With what is never stored."""
     if job.phase is Phase.COMPLETING:
         state = world.state
         parts = (
@@ -82,14 +91,19 @@ def _as_of_now(world: World, job: Job) -> Job:
         return replace(
             job, node_list=hostlist.compress(s.node for s in job.allocation if s.node in busy)
         )
-    if job.hold:
+    if job.hold or job.phase is not Phase.PENDING:
         return job
-    reason = "BeginTime" if job.eligible_at > world.now else world.queue.reasons.get(job.leader_id)
+    if job.eligible_at > world.now:
+        return replace(job, reason="BeginTime")
+    if forecast := scheduler.forecasts.get(job.leader_id):
+        nodes = forecast[1] if job.id == job.leader_id else ""
+        job = replace(job, expected_at=max(forecast[0], world.now), expected_nodes=nodes)
+    reason = scheduler.reason(job.leader_id, firsts)
     return replace(job, reason=reason) if reason else job
 
 
 def _list_nodes(world: World, query: calls.ListNodes) -> Listing:
-    statuses, index = world.node_statuses, world.ledger.index
+    statuses, index = world.node_statuses, world.hardware.index
     _forget_outdated(world)
     names = index if query.names is None else world.expand_hosts(query.names)
     return Listing(
@@ -102,19 +116,20 @@ def _list_nodes(world: World, query: calls.ListNodes) -> Listing:
 
 def node_status(world: World, name: str) -> NodeStatus:
     _forget_outdated(world)
-    return world.node_statuses[world.ledger.index[name]] or _status(world, name)
+    return world.node_statuses[world.hardware.index[name]] or _status(world, name)
 
 
 def _forget_outdated(world: World) -> None:
-    while world.ledger.touched:
-        world.node_statuses[world.ledger.touched.pop()] = None
+    while world.bookings.touched:
+        world.node_statuses[world.bookings.touched.pop()] = None
 
 
 def _status(world: World, name: str) -> NodeStatus:
-    node, index, link = world.state.nodes[name], world.ledger.index[name], world.links.get(name)
-    shares = world.ledger.shares_on[index]
-    active = [share for job_id, share in shares.items() if world.state.jobs[job_id].is_active]
-    cpus = sum(share.core_set.bit_count() for share in active) * node.config.cpus_per_core
+    node, index, link = world.state.nodes[name], world.hardware.index[name], world.links.get(name)
+    holdings = world.bookings.on_node[index]
+    active = [each for job_id, each in holdings.items() if world.state.jobs[job_id].is_active]
+    used = usage_of([active], node.config, ALONE, counts_memory=True)
+    cpus = used.cores.bit_count() * node.config.cpus_per_core
     if node.is_down:
         base = "DOWN"
     elif cpus:
@@ -122,18 +137,21 @@ def _status(world: World, name: str) -> NodeStatus:
     else:
         base = "IDLE" if link else "UNKNOWN"
     flags = {
-        "COMPLETING": len(active) < len(shares) or world.ledger.held >> index & 1,
+        "COMPLETING": len(active) < len(holdings) or world.bookings.held >> index & 1,
         "DRAIN": node.is_drained,
         "INVALID_REG": node.invalid,
         "NOT_RESPONDING": not link,
     }
-    used = sum(share.devices for share in active)
-    gres, gres_in_use = world.describe_node_devices(node.devices, used)
+    gres, gres_in_use = world.describe_node_devices(node.devices, used.devices, used.amounts)
+    has_reserved = node.config.reserved_cores_per_gpu
     world.node_statuses[index] = status = NodeStatus(
-        node,
+        replace(node, devices=(), survey=Survey(), gres_records=()),
         (base, *(flag for flag, is_set in flags.items() if is_set)),
         cpus_in_use=cpus,
-        memory_in_use_mib=sum(share.memory_mib for share in active),
+        memory_in_use_mib=used.memory_mib,
+        reserved_cores=tuple(reserved_on_sockets(node.config, node.devices))
+        if has_reserved
+        else (),
         gres=gres,
         gres_in_use=gres_in_use,
         host=link.host if link else None,

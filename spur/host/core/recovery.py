@@ -4,8 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from spur.conf.model import NodeConfig
-from spur.host.core import actions, endings, mail, nodes
+from spur.host.core import actions, endings, inventory, mail, nodes
 from spur.host.core.notices import Notices
 from spur.host.core.state import State
 from spur.host.core.world import Setup, World
@@ -29,8 +28,10 @@ def recover(setup: Setup, rows: Changes, now: float) -> World:
             )
             world.log("warning", text)
     for job_id in list(state.jobs.rows):
-        if (job := state.jobs[job_id]).is_active and (why := _outdated(job, before, state)):
+        if (job := state.jobs[job_id]).is_active and (why := _lost_node(job, state)):
             endings.abort(world, job, why)
+    for name in sorted(state.nodes.changed.keys() & before.keys() & state.nodes.rows.keys()):
+        inventory.revalidate_jobs(world, before[name])
     for name in before:
         if name not in state.nodes.rows or state.nodes[name].is_down:
             nodes.write_off_parts(world, name)
@@ -39,7 +40,9 @@ def recover(setup: Setup, rows: Changes, now: float) -> World:
     for name in state.nodes.rows:
         nodes.restart_timeout(world, name)
     were_up = (n for n in state.nodes.rows.values() if n.incarnation and n.service is Service.UP)
-    world.expected = world.ledger.mask(node.name for node in were_up)
+    world.expected = world.hardware.mask(node.name for node in were_up)
+    world.ledger.announce()
+    world.idle_ledger.announce()
     return world
 
 
@@ -48,9 +51,7 @@ def _apply_nodes(setup: Setup, state: State, now: float) -> None:
         del state.nodes[name]
     for config in setup.config.nodes:
         stored = state.nodes.get(config.name)
-        node = replace(
-            stored or Node(config), config=config, devices=setup.hooks.node_devices(config)
-        )
+        node = inventory.as_configured(stored or Node(config), config, setup.config, setup.hooks)
         is_new_wish = not stored or stored.config.initial_state != config.initial_state
         if config.initial_state and is_new_wish:
             service, user = Service[config.initial_state], setup.config.slurm_user
@@ -71,22 +72,10 @@ def _apply_partitions(setup: Setup, state: State) -> None:
             state.partitions[config.name] = Partition(config, None if is_moot else override)
 
 
-def _outdated(job: Job, before: dict[str, Node], state: State) -> str | None:
-    """Why the job's shares no longer mean what they did."""
+def _lost_node(job: Job, state: State) -> str | None:
     for share in job.allocation:
         if not (node := state.nodes.get(share.node)):
             return f"node {share.node} has left the configuration"
-        old = before[share.node]
-        if node.is_down or _shape(node.config) != _shape(old.config):
-            return f"node {share.node} is down or has other cores"
-        if share.devices and _kinds(node) != _kinds(old):
-            return f"node {share.node} has other devices"
+        if node.is_down:
+            return f"node {share.node} is down"
     return None
-
-
-def _shape(node: NodeConfig) -> tuple[int, int, int]:
-    return node.sockets, node.cores_per_socket, node.cpus
-
-
-def _kinds(node: Node) -> list[tuple[str, str | None]]:
-    return [(device.name, device.type) for device in node.devices]

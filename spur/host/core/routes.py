@@ -1,16 +1,23 @@
-"""Turns what a user asked for into demands, and refuses what could never run."""
+"""Finds the partitions that a job could run in, and refuses one that could never run."""
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from spur.conf.model import NodeConfig, PartitionConfig, PartitionState
+from spur.conf.model import PartitionConfig, PartitionState
 from spur.conf.units import MAX_COUNT, UNLIMITED, format_duration, format_mib
+from spur.host.core.demands import demand_of
+from spur.host.core.filters import choices_of, filters_of
+from spur.host.core.ledger import Need
+from spur.host.core.usage import ALONE, Tenancy
 from spur.host.core.world import World
+from spur.host.devices import Binding, DeviceDemand
 from spur.host.errors import ErrorCode, Refusal
-from spur.host.placement import Demand, DeviceDemand
+from spur.host.placement import Demand
 from spur.host.records import Route
 from spur.host.specs import JobSpec, Resources
+
+_MOST_REMEMBERED = 4096
 
 
 def find_routes(world: World, spec: JobSpec) -> tuple[Route, ...]:
@@ -41,44 +48,59 @@ def broken_limit(route: Route, partition: PartitionConfig) -> tuple[str, Refusal
     return "PartitionNodeLimit", Refusal(ErrorCode.INVALID_NODE_COUNT, detail)
 
 
-def candidates(world: World, resources: Resources, route: Route, among: int = -1) -> list[int]:
-    """The nodes that the job would take: a set for each alternative. Raises Refusal."""
-    nodes = world.partition_nodes.get(route.partition, 0) & among
-    if resources.required_nodes:
-        named = world.nodes_named(resources.required_nodes)
-        if not route.demand.required_nodes:
-            nodes &= named
-    if resources.excluded_nodes:
-        nodes &= ~world.nodes_named(resources.excluded_nodes)
-    if resources.spare_cores or resources.spare_threads:
-        least = route.demand.min_cpus_per_node
-        nodes &= world.ledger.mask(
-            node.name for node in world.config.nodes if usable_cpus(node, resources) >= least
+def need_of(world: World, asked: Resources, route: Route, uid: int = 0) -> Need:
+    """Raises Refusal."""
+    name, tenancy = route.partition, ALONE
+    if partition := world.state.partitions.get(name):
+        limits = (
+            route.jobs_per_core,
+            partition.config.max_cpus_per_node,
+            partition.config.max_cpus_per_socket,
         )
-    if resources.constraint:
-        return [nodes & matching for matching in world.nodes_matching(resources.constraint)]
-    return [nodes]
+        tenancy = ALONE if limits == ALONE[1:] else Tenancy(name, *limits)
+    choices = choices_of(world, asked, route)
+    return Need(route.demand, choices, name, tenancy, route.is_private, uid)
 
 
-def usable_cpus(node: NodeConfig, asked: Resources) -> int:
-    """For a job that takes whole nodes, less what it leaves to the system."""
-    return node.cpus - (asked.spare_cores or 0) * node.cpus_per_core - (asked.spare_threads or 0)
-
-
-def could_run(world: World, wishes: Sequence[tuple[Resources, Route]], among: int = -1) -> bool:
+def could_run(world: World, needs: Sequence[Need], among: int = -1) -> bool:
     """Whether a group's components would fit together on these nodes, if those were idle."""
-    needs = [(route.demand, candidates(world, asked, route, among)) for asked, route in wishes]
-    if len(needs) == 1:
-        return world.could_hold(*needs[0])
-    return world.idle_ledger.place_together(needs) is not None
+    return world.idle_ledger.place(needs, among) is not None
 
 
-def device_demand(world: World, resources: Resources) -> DeviceDemand:
-    if not resources.tres_per_node and not resources.tres_per_job:
-        return DeviceDemand()
-    if (demand := world.hooks.device_demand(resources)) is None:
-        raise Refusal(ErrorCode.INVALID_GRES, "this cluster has no GresTypes")
-    return demand
+def plain_route(world: World, asked: Resources, partition: PartitionConfig) -> Route:
+    """With no time limit, and unchecked. Raises Refusal."""
+    if asked.oversubscribe and (asked.exclusive or asked.isolation):
+        raise Refusal(ErrorCode.UNSPECIFIED, "a job cannot be both exclusive and oversubscribed")
+    demand = demand_of(world, asked, partition)
+    exclusive = asked.isolation or ("NODE" if asked.exclusive else partition.exclusive)
+    exclusive = "NODE" if demand.exclusive and exclusive != "TOPO" else exclusive
+    may_share = partition.jobs_per_core > 1 and partition.exclusive not in ("NODE", "TOPO")
+    is_forced = may_share and partition.oversubscribe == "FORCE"
+    is_willing = may_share and asked.oversubscribe
+    is_open = is_forced or (may_share and not demand.exclusive)
+    return Route(
+        partition.name,
+        demand,
+        exclusive=exclusive,
+        oversubscribe="YES" if is_willing else "OK" if is_open else "NO",
+        jobs_per_core=partition.jobs_per_core if is_forced or is_willing else 1,
+    )
+
+
+def growing_demands(full: Demand) -> Iterator[tuple[str, Demand]]:
+    """The demand's resources added one by one: its CPUs, each kind of device, and its memory."""
+    demand = replace(
+        full, devices=(), memory_per_node_mib=0, memory_per_cpu_mib=0, whole_memory=False
+    )
+    yield "CPUs", demand
+    for wanted in full.devices:
+        loose = replace(wanted, memory_each_mib=0, cpus_each=0, binding=Binding.PREFERRED)
+        yield wanted.kind, replace(demand, devices=(*demand.devices, loose))
+        demand = replace(demand, devices=(*demand.devices, replace(wanted, memory_each_mib=0)))
+        if demand.devices[-1] != loose:
+            yield f"CPUs for each {wanted.kind}", demand
+    if demand != full:
+        yield "memory", full
 
 
 def _partition_names(world: World, spec: JobSpec) -> list[str]:
@@ -92,124 +114,90 @@ def _partition_names(world: World, spec: JobSpec) -> list[str]:
 
 
 def _checked_route(world: World, spec: JobSpec, name: str) -> Route:
-    partition = world.state.partitions[name]
+    partition, known = world.state.partitions[name], world.known_routes
     if partition.state in (PartitionState.DRAIN, PartitionState.INACTIVE):
         raise Refusal(ErrorCode.PARTITION_UNAVAILABLE)
-    limits = partition.config
+    limits, asked = partition.config, spec.resources
+    if not (route := known.get((name, asked))):
+        route = plain_route(world, asked, limits)
+        if not could_run(world, [need_of(world, asked, route)]):
+            raise _why_it_never_fits(world, asked, route)
+        if len(known) >= _MOST_REMEMBERED:
+            known.clear()
+        known[name, asked] = route
     time_limit_min = spec.time_limit_min or limits.default_time_min or limits.max_time_min
-    route = Route(name, _demand(world, spec.resources, limits), min(time_limit_min, UNLIMITED))
-    nodes = candidates(world, spec.resources, route)
-    if not world.could_hold(route.demand, nodes):
-        raise _why_it_never_fits(world, route, nodes)
+    route = replace(route, time_limit_min=min(time_limit_min, UNLIMITED))
     if world.config.enforce_partition_limits != "NO" and (limit := broken_limit(route, limits)):
         raise limit[1]
     return route
 
 
-def _demand(world: World, asked: Resources, partition: PartitionConfig) -> Demand:
-    tasks, per_node = (0, None) if asked.overcommit else (asked.tasks or 0, asked.tasks_per_node)
-    devices = device_demand(world, asked)
-    required = world.expand_nodes(asked.required_nodes) if asked.required_nodes else ()
-    max_nodes = asked.max_nodes or asked.min_nodes or MAX_COUNT
-    if len(required) > min(max_nodes, asked.tasks or MAX_COUNT):
-        required = ()  # More nodes are named than are needed, so the list is one to choose from.
-    min_nodes = max(asked.min_nodes or 1, len(required))
-    if asked.tasks and (asked.tasks_per_node or asked.overcommit):
-        most_per_node = asked.tasks_per_node or world.config.max_tasks_per_node
-        min_nodes = max(min_nodes, -(-asked.tasks // most_per_node))
-    if (asked.min_nodes or 1) > max_nodes:
-        detail = f"it asks for at least {asked.min_nodes} nodes and at most {max_nodes}"
-        raise Refusal(ErrorCode.INVALID_NODE_COUNT, detail)
-    if min_nodes > max_nodes or (asked.tasks and asked.tasks < min_nodes):
-        detail = f"{asked.tasks} tasks cannot be laid out on the nodes asked for"
-        raise Refusal(ErrorCode.INVALID_TASK_COUNT, detail)
-    if (per_node or 0) > world.config.max_tasks_per_node:
-        detail = f"MaxTasksPerNode is {world.config.max_tasks_per_node}"
-        raise Refusal(ErrorCode.INVALID_TASK_COUNT, detail)
-    min_nodes = max(min_nodes, min(partition.min_nodes, max_nodes, tasks or MAX_COUNT))
-    max_nodes = max(min_nodes, min(max_nodes, partition.max_nodes))
-    per_node_mib, per_cpu_mib = _memory(world, asked, partition)
-    demand = Demand(
-        min_nodes=min_nodes,
-        wanted_nodes=max_nodes if asked.max_nodes else min_nodes,
-        max_nodes=max_nodes,
-        tasks=tasks,
-        min_tasks_per_node=1 if tasks else per_node or 1,
-        max_tasks_per_node=per_node or (world.config.max_tasks_per_node if tasks else 1),
-        cpus_per_task=asked.cpus_per_task or 1,
-        memory_per_node_mib=per_node_mib,
-        memory_per_cpu_mib=per_cpu_mib,
-        whole_memory=not per_node_mib and not per_cpu_mib,
-        one_thread_per_core=asked.one_thread_per_core,
-        exclusive=asked.exclusive,
-        devices=devices,
-        required_nodes=required,
-    )
-    if asked.min_cpus or asked.min_cpus_per_node:
-        demand = _with_least_cpus(world, demand, asked)
-    if asked.spare_cores or asked.spare_threads:
-        nodes = (world.state.nodes[name].config for name in partition.nodes)
-        room = (usable_cpus(node, asked) // demand.cpus_per_task for node in nodes)
-        fitting = [tasks for tasks in room if tasks >= demand.min_tasks_per_node]
-        most = min([demand.max_tasks_per_node, *fitting])
-        demand = replace(demand, exclusive=True, max_tasks_per_node=most)
-    return demand
+def _why_it_never_fits(world: World, asked: Resources, route: Route) -> Refusal:
+    """Name the first resource that is too much, and how much of it there is."""
+    need, full = need_of(world, asked, route), route.demand
+    options = [option for option, _ in filters_of(world, asked, route)]
+    options += ["--constraint"] * bool(asked.constraint)
+    where = f"partition {route.partition}"
+    where += f", less the nodes that {' and '.join(options)} rules out," * bool(options)
 
+    def lacks(demand: Demand) -> bool:
+        return not could_run(world, [replace(need, demand=demand)])
 
-def _with_least_cpus(world: World, demand: Demand, asked: Resources) -> Demand:
-    """CPUs come as room for tasks, whether or not the job starts that many."""
-    on_each, in_all = (
-        -(-(cpus or 0) // demand.cpus_per_task)
-        for cpus in (asked.min_cpus_per_node, asked.min_cpus)
-    )
-    least = max(demand.min_tasks_per_node, on_each)
-    most = max(demand.max_tasks_per_node, least)
-    demand = replace(demand, min_tasks_per_node=least, max_tasks_per_node=most)
-    if in_all <= demand.least_tasks:
-        return demand
-    return replace(demand, tasks=in_all, max_tasks_per_node=world.config.max_tasks_per_node)
-
-
-def _memory(world: World, asked: Resources, partition: PartitionConfig) -> tuple[int, int]:
-    for per_node, per_cpu in (
-        (asked.memory_per_node_mib, asked.memory_per_cpu_mib),
-        (partition.default_memory_per_node_mib, partition.default_memory_per_cpu_mib),
-        (world.config.default_memory_per_node_mib, world.config.default_memory_per_cpu_mib),
-    ):
-        if per_node is not None or per_cpu is not None:
-            return per_node or 0, per_cpu or 0
-    return 0, 0
-
-
-def _why_it_never_fits(world: World, route: Route, nodes: list[int]) -> Refusal:
-    """Add the demand's resources one by one, and name the first that is too much."""
-    for demand, code, wanted in _growing_demands(route.demand):
-        if not world.could_hold(demand, nodes):
-            where = f"partition {route.partition}"
-            if nodes != [world.partition_nodes[route.partition]]:
-                where += ", less the nodes that the job rules out,"
-            return Refusal(code, f"{where} cannot provide {wanted}")
-    return Refusal(ErrorCode.NO_SUCH_NODES, "the selector has no place for the job")
-
-
-def _growing_demands(full: Demand) -> Iterator[tuple[Demand, ErrorCode, str]]:
     nodes = f"{full.min_nodes} node{'s' * (full.min_nodes > 1)}"
-    demand = Demand(min_nodes=full.min_nodes, max_nodes=full.max_nodes)
-    yield demand, ErrorCode.TOO_MANY_CPUS if full.min_nodes > 1 else ErrorCode.NO_SUCH_NODES, nodes
-
-    demand = replace(demand, required_nodes=full.required_nodes)
-    yield demand, ErrorCode.NO_SUCH_NODES, "the nodes that the job requires"
-
-    demand = replace(full, devices=DeviceDemand(), memory_per_node_mib=0, memory_per_cpu_mib=0)
-    cpus = f"{full.least_tasks} x {full.cpus_per_task} CPUs"
+    bare = Demand(min_nodes=full.min_nodes, max_nodes=full.max_nodes, contiguous=full.contiguous)
+    if not could_run(world, [replace(need, demand=bare, tenancy=ALONE)]):
+        code = ErrorCode.TOO_MANY_CPUS if full.min_nodes > 1 else ErrorCode.NO_SUCH_NODES
+        return Refusal(code, f"{where} cannot provide {nodes}" + " in a row" * full.contiguous)
+    if full.required_nodes and lacks(replace(bare, required_nodes=full.required_nodes)):
+        return Refusal(ErrorCode.NO_SUCH_NODES, f"{where} lacks the nodes that the job requires")
+    what = next((what for what, demand in growing_demands(full) if lacks(demand)), None)
+    if what is None:
+        return Refusal(ErrorCode.NO_SUCH_NODES, "the selector has no place for the job")
     on_nodes = f" on {nodes}" if full.min_nodes == full.max_nodes else ""
-    yield demand, ErrorCode.TOO_MANY_CPUS, cpus + on_nodes
+    partition = world.state.partitions[route.partition].config
+    code, wanted, most = _shortage(world, what, full, partition)
+    return Refusal(code, f"{where} cannot provide {wanted}{on_nodes}: {most}")
 
-    devices = full.devices
-    kind = f"{devices.name}:{devices.type}" if devices.type else devices.name
-    count = f"{devices.per_job}" if devices.per_job else f"{devices.per_node} per node"
-    yield replace(demand, devices=devices), ErrorCode.NO_SUCH_NODES, f"{kind}:{count}{on_nodes}"
 
-    per = "CPU" if full.memory_per_cpu_mib else "node"
-    size = format_mib(full.memory_per_cpu_mib or full.memory_per_node_mib)
-    yield full, ErrorCode.NO_SUCH_NODES, f"{size} of memory per {per}"
+def _shortage(
+    world: World, what: str, full: Demand, partition: PartitionConfig
+) -> tuple[ErrorCode, str, str]:
+    """The error, what is asked for, and what there is."""
+    indexes, code = world.hardware.indexes(partition.nodes), ErrorCode.NO_SUCH_NODES
+    nodes = [world.hardware.nodes[index] for index in indexes]
+    kinds = {tuple(world.hardware.devices[index]) for index in indexes}
+    if what == "memory":
+        each = max([devices.memory_each_mib for devices in full.devices], default=0)
+        per = "device" if each else "CPU" if full.memory_per_cpu_mib else "node"
+        size = format_mib(each or full.memory_per_cpu_mib or full.memory_per_node_mib)
+        most = min(max(node.memory_mib for node in nodes), full.max_memory_mib or MAX_COUNT)
+        return code, f"{size} of memory per {per}", f"a node gives at most {format_mib(most)}"
+    if wanted := next((each for each in full.devices if each.kind == what), None):
+        suitable = [[each for each in devices if wanted.suits(each)] for devices in kinds]
+        is_sliced = any(each.part_of is not None for devices in suitable for each in devices)
+        combine = max if is_sliced and not wanted.may_split else sum
+        most = max(combine([0, *(each.capacity or 1 for each in devices)]) for devices in suitable)
+        holder = "one device" if combine is max else "a node"
+        return code, _counted(wanted), f"{holder} has at most {most}"
+    limit = f"a node has at most {max(node.cpus for node in nodes)} CPUs"
+    for key, cpus in (
+        ("Node", partition.max_cpus_per_node),
+        ("Socket", partition.max_cpus_per_socket),
+    ):
+        limit += f", with MaxCPUsPer{key}={cpus}" * (cpus != UNLIMITED)
+    if any(each.reserved_cores for devices in kinds for each in devices):
+        limit += ", and keeps some for jobs with GPUs"
+    elif what == "CPUs" and full.least_cpus > sum(node.cpus for node in nodes):
+        code = ErrorCode.TOO_MANY_CPUS
+    if what == "CPUs":
+        return code, f"{full.least_tasks} x {full.cpus_per_task} CPUs", limit
+    is_bound = any(each.binding is Binding.ENFORCED for each in full.devices)
+    return code, f"{full.least_cpus} CPUs {'near' if is_bound else 'for'} its devices", limit
+
+
+def _counted(devices: DeviceDemand) -> str:
+    if devices.per_task:
+        return f"{devices.kind}:{devices.per_task} per task"
+    if devices.per_job:
+        return f"{devices.kind}:{devices.per_job}"
+    return f"{devices.kind}:{devices.per_node} per node"

@@ -33,14 +33,14 @@ def drain(world: World, name: str, reason: str) -> None:
 
 
 def abort_jobs(world: World, name: str, why: str) -> None:
-    for job_id in list(world.ledger.shares_on[world.ledger.index[name]]):
+    for job_id in list(world.bookings.on_node[world.hardware.index[name]]):
         if (job := world.state.jobs[job_id]).is_active:
             endings.abort(world, job, why)
 
 
 def refresh(world: World, name: str) -> None:
     """Bring what follows from a node's row and connection up to date."""
-    index, link = world.ledger.index[name], world.links.get(name)
+    index, link = world.hardware.index[name], world.links.get(name)
     is_up = world.state.nodes[name].service is Service.UP
     is_ready = bool(is_up and link and not link.strays)
     world.node_statuses[index] = None
@@ -49,4 +49,4 @@ def refresh(world: World, name: str) -> None:
         world.expected ^= 1 << index
     if is_ready != world.ready >> index & 1 or was_expected:
         world.ready = world.ready & ~(1 << index) | is_ready << index
-        world.queue.cluster_changed(for_the_better=is_ready)
+        world.cluster_version += 1

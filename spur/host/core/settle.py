@@ -19,7 +19,7 @@ from spur.host.records import Job, Outcome, Phase
 
 def settle(world: World, job_id: int) -> None:
     job = world.state.jobs.get(job_id)
-    if not job or job.phase is not Phase.PENDING:
+    if job_id in world.queue.entries and (not job or job.phase is not Phase.PENDING):
         world.queue.discard(job_id)
     world.job_timers.set(job_id, _BY_PHASE[job.phase](world, job) if job else NEVER)
 
@@ -31,7 +31,7 @@ def _pending(world: World, job: Job) -> float:
     eligible_at = max(each.eligible_at for each in group)
     is_free = not any(each.hold or each.phase is not Phase.PENDING for each in group)
     if is_free and eligible_at <= world.now:
-        world.queue.put(job)
+        world.queue.put(group)
         return NEVER
     world.queue.discard(job.id)
     return eligible_at if is_free else NEVER

@@ -8,34 +8,40 @@ from msgspec.structs import replace
 from spur.conf import hostlist
 from spur.host.calls import CreateStep, SignalScope, StepCreated
 from spur.host.core import actions, endings
+from spur.host.core.demands import with_implied_tasks
 from spur.host.core.environment import batch_variables, step_variables
-from spur.host.core.layout import lay_out
+from spur.host.core.layout import as_inherited, lay_out, task_sockets
 from spur.host.core.submit import check_payload
 from spur.host.core.world import World
+from spur.host.devices import chosen_of
 from spur.host.errors import ErrorCode, PluginFault, Refusal
-from spur.host.limits import MAX_TEXT_LENGTH, check_size
+from spur.host.limits import MAX_TEXT_LENGTH, check_resource_sizes, check_size
 from spur.host.node_messages import Launch, SignalStep, StepEnded
 from spur.host.records import BATCH_STEP, Job, Outcome, Part, Phase, Step
 from spur.host.specs import Resources, StepSpec, User
 from spur.status import exit_code
+
+_BATCH = StepSpec("batch")
 
 
 def launch_job(world: World, job: Job) -> None:
     """Start what the job was submitted to run: its script, or the step of its srun."""
     if job.spec.step is None:
         first = job.allocation[0]
-        part = Part(job.sluid, BATCH_STEP, first.node, 0, (0,), first.cpus, devices=first.devices)
-        _launch(world, job, StepSpec("batch"), [part], job.program, job.environment)
+        part = Part(
+            job.sluid, BATCH_STEP, first.node, 0, (0,), first.cpus, 0, first.devices, first.amounts
+        )
+        _launch(world, job, _BATCH, [part], job.program, job.environment)
         return
     # The job's shares already answer to the rest, and the step takes them whole.
-    asked = job.spec.resources
+    asked = with_implied_tasks(job.spec.resources, job.demand.devices)
     shape = Resources(
         tasks=asked.tasks,
         tasks_per_node=asked.tasks_per_node,
         cpus_per_task=asked.cpus_per_task,
         overcommit=asked.overcommit,
     )
-    spec = replace(job.spec.step, resources=shape)
+    spec = _inheriting(job, replace(job.spec.step, resources=shape))
     try:
         parts = lay_out(world, job, spec, 0)
     except (Refusal, PluginFault) as error:
@@ -58,10 +64,12 @@ def create_step(world: World, user: User, job: Job, request: CreateStep) -> Step
         raise Refusal(ErrorCode.TOO_MANY_STEPS)
     check_size("the name", len(request.spec.name), MAX_TEXT_LENGTH)
     check_payload(world, request.program, request.environment)
-    parts = lay_out(world, job, request.spec, job.next_step_id)
+    check_resource_sizes(request.spec.resources)
+    parts = lay_out(world, job, spec := _inheriting(job, request.spec), job.next_step_id)
+    _task_variables(world, job, spec, parts)  # A binding that cannot be kept refuses the step.
     world.state.jobs[job.id] = replace(job, next_step_id=job.next_step_id + 1)
     program, environment = map(world.state.intern, (request.program, request.environment))
-    _launch(world, job, request.spec, parts, program, environment)
+    _launch(world, job, spec, parts, program, environment)
     return StepCreated(job.id, job.sluid, job.next_step_id)
 
 
@@ -70,13 +78,17 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
     shared = batch_variables(world, job) if is_batch else step_variables(world, job, step)
     try:
         devices = [
-            world.hooks.device_environment(world.state.nodes[p.node].devices, p.devices, is_batch)
+            world.device_variables(
+                world.state.nodes[p.node].devices, p.devices, p.amounts, is_batch
+            )
             for p in parts
         ]
+        bound = _task_variables(world, job, step.spec, parts)
     except (PluginFault, Refusal) as fault:
         world.log("error", f"JobId={job.id} cannot be launched: {fault}")
         for part in parts:
-            part_ended(world, part, StepEnded(*step.key, status=1 << 8, problem=str(fault)))
+            problem = fault.detail if isinstance(fault, Refusal) else str(fault)
+            part_ended(world, part, StepEnded(*step.key, status=1 << 8, problem=problem))
         return
     script = job.spec.script if is_batch else None
     if script and script.append is None:
@@ -94,13 +106,14 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
             task_count=task_count,
             program=world.state.blobs[step.program],
             environment=world.state.blobs[step.environment],
-            variables=device_variables | shared | {"SLURM_CPUS_ON_NODE": str(part.cpus)},
+            variables={**shared, **device_variables, "SLURM_CPUS_ON_NODE": str(part.cpus)},
             work_dir=job.spec.work_dir,
             script=script,
             kill_wait_s=world.config.kill_wait_s,
             partition=job.partition,
             stepinfo=stepinfo,
             hooks=world.config.hooks,
+            task_variables=bound.get(part.node, ()),
         )
         world.order(part.node, launch)
 
@@ -137,6 +150,29 @@ def part_ended(world: World, part: Part, report: StepEnded) -> None:
         endings.terminate_step(world, step, "DUE TO TASK FAILURE")
 
 
+def _inheriting(job: Job, spec: StepSpec) -> StepSpec:
+    asked = spec.resources
+    inherited = as_inherited(asked, job.spec.resources)
+    return replace(spec, resources=inherited, inherits_devices=not asked.asks_for_devices)
+
+
+def _task_variables(
+    world: World, job: Job, spec: StepSpec, parts: Sequence[Part]
+) -> dict[str, tuple[dict[str, str | None], ...]]:
+    if not (binding := spec.resources.binding):
+        return {}
+    shares = {share.node: share for share in job.allocation}
+    return {
+        part.node: world.hooks.task_environment(
+            world.state.nodes[part.node].devices,
+            chosen_of(part.devices, part.amounts),
+            binding,
+            task_sockets(world, shares[part.node], len(part.ranks)),
+        )
+        for part in parts
+    }
+
+
 def _launch(
     world: World, job: Job, spec: StepSpec, parts: list[Part], program: bytes, environment: bytes
 ) -> None:
@@ -148,9 +184,9 @@ def _launch(
         program,
         environment,
         started_at=world.now,
-        node_list=hostlist.compress(part.node for part in parts),
-        task_counts=tuple(len(part.ranks) for part in parts),
-        cpus=sum(part.cpus for part in parts),
+        node_list=hostlist.compress([part.node for part in parts]),
+        task_counts=tuple([len(part.ranks) for part in parts]),
+        cpus=sum([part.cpus for part in parts]),
     )
     world.state.steps[step.key] = step
     for part in parts:

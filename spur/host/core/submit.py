@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from spur.host import limits
 from spur.host.calls import Submit, Submitted
 from spur.host.core.describe import job_view
-from spur.host.core.routes import could_run, find_routes
+from spur.host.core.routes import could_run, find_routes, need_of
 from spur.host.core.state import digest_of
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
@@ -32,6 +32,19 @@ def check_submission(world: World, user: User, request: Submit) -> None:
 
 def submit(world: World, user: User, sent: Submit, screened: Submit | None = None) -> Submitted:
     """`screened` is what the site's hooks have made of it."""
+    request, (jobs, warnings) = screened or sent, checked_jobs(world, user, sent, screened)
+    world.state.counters[""] = Counters(jobs[-1].id + 1, jobs[-1].sluid)
+    world.state.keep_blob(jobs[0].program, request.program)
+    world.state.keep_blob(jobs[0].environment, request.environment)
+    for job in jobs:
+        world.state.jobs[job.id] = job
+    return Submitted(jobs[0].id, warnings)
+
+
+def checked_jobs(
+    world: World, user: User, sent: Submit, screened: Submit | None
+) -> tuple[list[Job], tuple[str, ...]]:
+    """The jobs that a request would make, and warnings. It changes nothing."""
     request = screened or sent
     if screened:
         _check_contents(world, screened)
@@ -42,8 +55,8 @@ def submit(world: World, user: User, sent: Submit, screened: Submit | None = Non
     warnings: dict[str, None] = {}
     specs = [_honoured(world, spec, warnings) for spec in request.specs]
     routes = [find_routes(world, spec) for spec in specs]
-    firsts = [(spec.resources, each[0]) for spec, each in zip(specs, routes, strict=True)]
-    if len(firsts) > 1 and not could_run(world, firsts):
+    firsts = (need_of(world, s.resources, each[0]) for s, each in zip(specs, routes, strict=True))
+    if len(specs) > 1 and not could_run(world, list(firsts)):
         raise Refusal(ErrorCode.NO_SUCH_NODES, "the components do not fit side by side")
 
     ids = tuple(range(world.next_job_id, world.next_job_id + len(specs)))
@@ -71,13 +84,7 @@ def submit(world: World, user: User, sent: Submit, screened: Submit | None = Non
         jobs.append(job)
         if world.has_admission:
             world.hooks.admit_job(job_view(job))
-
-    world.state.counters[""] = Counters(ids[-1] + 1, sluid)
-    world.state.keep_blob(program, request.program)
-    world.state.keep_blob(environment, request.environment)
-    for job in jobs:
-        world.state.jobs[job.id] = job
-    return Submitted(ids[0], tuple(warnings))
+    return jobs, tuple(warnings)
 
 
 def check_payload(world: World, program: bytes, environment: bytes) -> None:
@@ -103,6 +110,8 @@ def _honoured(world: World, spec: JobSpec, warnings: dict[str, None]) -> JobSpec
     if spec.mail_events and not world.plan.plugins["send_mail"]:
         warnings["--mail-type is not honoured: the controller has no MailProg"] = None
     asked = spec.resources
+    if asked.tres_freq:
+        warnings["--gpu-freq is recorded and not honoured: Spur sets no clocks"] = None
     if (asked.spare_cores or asked.spare_threads) and not world.config.allows_spare_cores:
         why = "AllowSpecResourcesUsage is off"
         warnings[f"--core-spec and --thread-spec are not honoured: {why}"] = None

@@ -1,7 +1,7 @@
 """All that the core's modules work on: the state, what follows from it, and what is not stored."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
@@ -13,21 +13,22 @@ from spur.conf import hostlist
 from spur.conf.model import Config
 from spur.host.actions import HookPlan
 from spur.host.calls import NodeStatus
-from spur.host.core.constraints import nodes_matching
+from spur.host.core.bookings import Bookings
+from spur.host.core.constraints import Choice, choices_for
 from spur.host.core.describe import job_view, partition_view
 from spur.host.core.events import Called, Effect, Log, Send
-from spur.host.core.ledger import Ledger
+from spur.host.core.ledger import Hardware, Ledger
 from spur.host.core.queue import Queue
 from spur.host.core.state import State
 from spur.host.core.timers import Timers
+from spur.host.devices import Amounts, Device, chosen_of
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.hook_calls import HookCall
 from spur.host.hooks import Hooks
 from spur.host.node_messages import HostInfo, Order, StepKey, Vitals
-from spur.host.placement import Demand, Device
-from spur.host.records import Action, ActionKey, Counters, Job, Step
+from spur.host.records import Action, ActionKey, Counters, Job, Node, Route, Step
 from spur.host.sluid import next_sluid
-from spur.host.specs import User
+from spur.host.specs import Resources, User
 from spur.host.views import JobView, NodeShare
 
 
@@ -65,7 +66,7 @@ class World:
         self.plan, self.has_admission = setup.plan, bool(setup.hooks.implementers("admit_job"))
         self.state, self.now, self.started_at = state, now, now
         self.effects: list[Effect] = []
-        self.queue = Queue()
+        self.queue = Queue(self.tier_of, self._is_too_long)
         self.job_timers: Timers[int] = Timers()
         self.node_timers: Timers[str] = Timers()
         self.health_timers: Timers[str] = Timers()
@@ -76,10 +77,18 @@ class World:
         """Calls that wait for a change in a job, by job id."""
 
         nodes = [state.nodes[node.name] for node in self.config.nodes]
-        self.ledger = Ledger(nodes, self.hooks, counts_memory=self.config.memory_is_consumed)
-        self.ledger.follow(state)
-        self.idle_ledger = Ledger(nodes, self.hooks, counts_memory=self.config.memory_is_consumed)
+        alike: dict[tuple[Device, ...], tuple[Device, ...]] = {}
+        devices = [alike.setdefault(node.devices, node.devices) for node in nodes]
+        self.hardware = Hardware((node.config for node in nodes), devices)
+        self.ledger = self.new_ledger()
+        self.bookings = Bookings(state, self.hardware, self.ledger)
+        self.idle_ledger = self.new_ledger()
         """Holds nothing, and so tells whether a job could ever fit."""
+        for index in range(len(nodes)):
+            self.idle_ledger.set_node(index, ())
+        self.known_routes: dict[tuple[str, Resources], Route] = {}
+        self.cluster_version = 0
+        """Goes up when nodes or partitions change, so that waiting jobs are judged anew."""
         self.links: dict[str, Link] = {}
         self.node_of_peer: dict[Hashable, str] = {}
         self.node_statuses: list[NodeStatus | None] = [None] * len(nodes)
@@ -88,17 +97,21 @@ class World:
         self.expected = 0
         """Nodes that were up before this start and have not called yet. Jobs wait for them."""
 
-        self.partition_nodes = {p.name: self.ledger.mask(p.nodes) for p in self.config.partitions}
+        self.partition_nodes = {p.name: self.hardware.mask(p.nodes) for p in self.config.partitions}
         featured = defaultdict(list)
         for node in self.config.nodes:
             for feature in node.features:
                 featured[feature].append(node.name)
-        self._nodes_with = {name: self.ledger.mask(names) for name, names in featured.items()}
-        self.nodes_matching = lru_cache(256)(self._nodes_matching)
+        self._nodes_with = {name: self.hardware.mask(names) for name, names in featured.items()}
+        self.choices_for = lru_cache(256)(self._choices_for)
+        self.nodes_with_least = lru_cache(64)(self._nodes_with_least)
+        self.one_of_equal = lru_cache(1024)(int)
+        """So that the jobs that have the same set of nodes share it."""
         self.nodes_named = lru_cache(256)(self._nodes_named)
-        self._could_hold = lru_cache(256)(lambda *need: bool(self.idle_ledger.place(*need)))
         self.expand_nodes = lru_cache(16)(self._expand_nodes)
         self.describe_node_devices = lru_cache(1024)(self._describe_node_devices)
+        self.describe_share = lru_cache(4096)(self._describe_share)
+        self.device_variables = lru_cache(4096)(self._device_variables)
 
         self.unsettled: dict[int, None] = {}
         """Ids of the jobs to look at again, in order."""
@@ -154,32 +167,61 @@ class World:
     def log(self, level: Literal["debug", "info", "warning", "error"], text: str) -> None:
         self.effects.append(Log(level, text))
 
-    def could_hold(self, demand: Demand, alternatives: Iterable[int]) -> bool:
-        """Whether the demand would fit on one of these sets of nodes, if they were idle."""
-        return any(self._could_hold(demand, nodes) for nodes in alternatives)
+    def new_ledger(self) -> Ledger:
+        return Ledger(self.hardware, self.hooks, counts_memory=self.config.memory_is_consumed)
+
+    def describe_again(self, index: int, node: Node) -> None:
+        self.hardware.nodes[index], self.hardware.devices[index] = node.config, node.devices
+        self.bookings.node_changed(index)
+        self.idle_ledger.set_node(index, ())
+        self.known_routes.clear()
+        self.cluster_version += 1
+
+    def tier_of(self, partition: str) -> int:
+        row = self.state.partitions.get(partition)
+        return row.config.priority_tier if row else 0
+
+    def _is_too_long(self, route: Route) -> bool:
+        row = self.state.partitions.get(route.partition)
+        return bool(row and route.time_limit_min > row.config.max_time_min)
 
     def expand_hosts(self, names: str) -> tuple[str, ...]:
         """The distinct names in a host list that is not absurdly long for this cluster."""
         try:
-            return tuple(dict.fromkeys(hostlist.expand(names, len(self.ledger.index) + 10_000)))
+            return tuple(dict.fromkeys(hostlist.expand(names, len(self.hardware.index) + 10_000)))
         except ValueError as error:
             raise Refusal(ErrorCode.INVALID_NODE, str(error)) from error
 
     def _expand_nodes(self, names: str) -> tuple[str, ...]:
         nodes = self.expand_hosts(names)
-        if unknown := next((name for name in nodes if name not in self.ledger.index), None):
+        if unknown := next((name for name in nodes if name not in self.hardware.index), None):
             raise Refusal(ErrorCode.INVALID_NODE, f"there is no node {unknown}")
         return nodes
 
     def _nodes_named(self, names: str) -> int:
-        return self.ledger.mask(self.expand_nodes(names))
+        return self.hardware.mask(self.expand_nodes(names))
 
-    def _nodes_matching(self, constraint: str) -> list[int]:
-        return nodes_matching(constraint, self._nodes_with)
+    def _choices_for(self, constraint: str) -> list[Choice]:
+        return choices_for(constraint, self._nodes_with)
 
-    def _describe_node_devices(self, devices: tuple[Device, ...], used: int) -> tuple[str, str]:
-        describe = self.hooks.describe_devices
+    def _nodes_with_least(self, field: str, least: int) -> int:
+        nodes = self.hardware.nodes
+        return self.hardware.mask(node.name for node in nodes if getattr(node, field) >= least)
+
+    def _describe_node_devices(
+        self, devices: Sequence[Device], whole: int, amounts: Amounts
+    ) -> tuple[str, str]:
+        """All that it has, and what is in use."""
+        describe, used = self.hooks.describe_devices, chosen_of(whole, amounts)
         return describe(devices), describe(devices, used, unused=True)
+
+    def _describe_share(self, devices: Sequence[Device], whole: int, amounts: Amounts) -> str:
+        return self.hooks.describe_devices(devices, chosen_of(whole, amounts))
+
+    def _device_variables(
+        self, devices: Sequence[Device], whole: int, amounts: Amounts, is_batch: bool
+    ) -> dict[str, str | None]:
+        return self.hooks.device_environment(devices, chosen_of(whole, amounts), is_batch)
 
     def _unsettle_job(self, old: Job | None, new: Job | None) -> None:
         if job := new or old:

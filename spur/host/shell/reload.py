@@ -106,10 +106,18 @@ class Reloader:
 
 
 def _read(old: Config) -> tuple[Config, dict[str, Plugin], list[str]]:
-    """The old configuration with the file's hook settings, its hooks, and what it leaves out."""
+    """The old configuration with the file's hooks and devices; its plugins; what it leaves out."""
     reading = read_config(Path(old.path))
     new = reading.config
-    config = replace(old, hooks=new.hooks, plugin_settings=new.plugin_settings)
+    gres = {node.name: node.gres for node in new.nodes}
+    config = replace(
+        old,
+        hooks=new.hooks,
+        plugin_settings=new.plugin_settings,
+        gres_types=new.gres_types,
+        gres_records=new.gres_records,
+        nodes=tuple(replace(node, gres=gres.get(node.name, node.gres)) for node in old.nodes),
+    )
     if errors := [str(each) for each in reading.findings() if each.severity is Severity.ERROR]:
         raise UnusableHooks(errors)
     plugins = load_plugins(config, picked_plugins(config))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from spur.api import UNLIMITED, JobRequest
 from spur.lua.constants import (
+    BIT_FLAGS,
     MAIL_BITS,
     MEM_PER_CPU,
     NICE_OFFSET,
@@ -18,10 +19,23 @@ from spur.lua.constants import (
 )
 
 _MOST = 2**31 - 1
+_SHARING = ("NODE", "OK", "USER", "MCS", "TOPO")
+_FLAGS = {"spread": BIT_FLAGS["SPREAD_JOB"], "use_min_nodes": BIT_FLAGS["USE_MIN_NODES"]}
+_GRES_FLAGS = {
+    "enforce-binding": BIT_FLAGS["GRES_ENFORCE_BIND"],
+    "disable-binding": BIT_FLAGS["GRES_DISABLE_BIND"],
+    "one-task-per-sharing": BIT_FLAGS["GRES_ONE_TASK_PER_SHARING"],
+    "multiple-tasks-per-sharing": BIT_FLAGS["GRES_MULT_TASKS_PER_SHARING"],
+    "allow-task-sharing": BIT_FLAGS["GRES_ALLOW_TASK_SHARING"],
+}
 
 
 class NotHonoured(Exception):
     """Going on without the value would drop a limit or isolation."""
+
+
+class PartlyHonoured(Exception):
+    """The rest of the value is as an ADVISORY field's."""
 
 
 class Field(NamedTuple):
@@ -55,7 +69,9 @@ def _file(name: str) -> Field:
 def _memory(name: str) -> Field:
     def write(request: JobRequest, mib: int) -> None:
         if mib < NO_VAL64:
-            request.memory_per_cpu_mib = request.memory_per_node_mib = None
+            request.memory_per_cpu_mib = request.memory_per_node_mib = request.memory_per_tres = (
+                None
+            )
         setattr(request, name, mib if mib < NO_VAL64 else None)
 
     return Field(float, attrgetter(name), write)
@@ -91,10 +107,31 @@ def _write_time_limit(request: JobRequest, minutes: int) -> None:
     request.time_limit_min = None if minutes == NO_VAL else minutes or UNLIMITED
 
 
-def _write_shared(request: JobRequest, mode: int) -> None:
-    if mode not in (0, 1, NO_VAL16):
+def _read_shared(request: JobRequest) -> int:
+    mode = "NODE" if request.exclusive else "OK" if request.oversubscribe else request.isolation
+    return _SHARING.index(mode) if mode else NO_VAL16
+
+
+def _write_shared(request: JobRequest, number: int) -> None:
+    if number != NO_VAL16 and not 0 <= number < len(_SHARING):
         raise NotHonoured
-    request.exclusive = True if mode == 0 else None
+    mode = "" if number == NO_VAL16 else _SHARING[number]
+    request.exclusive, request.oversubscribe = mode == "NODE" or None, mode == "OK" or None
+    request.isolation = mode if mode in _SHARING[2:] else None
+
+
+def _read_flags(request: JobRequest) -> int:
+    words = (request.gres_flags or "").lower().split(",")
+    bits = sum(bit for word, bit in _GRES_FLAGS.items() if word in words)
+    return bits + sum(bit for name, bit in _FLAGS.items() if getattr(request, name))
+
+
+def _write_flags(request: JobRequest, bits: int) -> None:
+    request.gres_flags = ",".join(word for word, bit in _GRES_FLAGS.items() if bits & bit) or None
+    for name, bit in _FLAGS.items():
+        setattr(request, name, bool(bits & bit) or None)
+    if bits != _read_flags(request):
+        raise PartlyHonoured
 
 
 def _write_gres(request: JobRequest, text: str) -> None:
@@ -102,15 +139,19 @@ def _write_gres(request: JobRequest, text: str) -> None:
     request.tres_per_node = ",".join(items) or None
 
 
+def _read_tres_per_task(request: JobRequest) -> str | None:
+    cpus = request.cpus_per_task and f"cpu={request.cpus_per_task}"
+    return ",".join(each for each in (cpus, request.tres_per_task) if each) or None
+
+
 def _write_tres_per_task(request: JobRequest, text: str) -> None:
-    if cpus := re.fullmatch("cpu=([0-9]{1,9})", text):
-        request.cpus_per_task = int(cpus[1])
-    elif text:
-        raise NotHonoured
-
-
-def _write_threads(request: JobRequest, threads: int) -> None:
-    request.one_thread_per_core = True if threads == 1 else None
+    devices = []
+    for item in filter(None, text.split(",")):
+        if cpus := re.fullmatch("cpu[=:]([0-9]{1,9})", item):
+            request.cpus_per_task = int(cpus[1])
+        else:
+            devices.append(item)
+    request.tres_per_task = ",".join(devices) or None
 
 
 def _write_mail_type(request: JobRequest, bits: int) -> None:
@@ -147,13 +188,14 @@ def _component(request: JobRequest) -> int:
     return NO_VAL if origin and origin.component is None else (origin and origin.component) or 0
 
 
-_SHARED = Field(float, lambda r: 0 if r.exclusive else NO_VAL16, _write_shared)
+_SHARED = Field(float, _read_shared, _write_shared)
 _SAME_NAME = (
-    "account admin_comment comment extra mail_user name network partition qos wckey work_dir"
+    "account admin_comment comment cpus_per_tres extra mail_user name network partition prefer qos"
+    " tres_bind tres_freq tres_per_job tres_per_node tres_per_socket wckey work_dir"
 )
 
 FIELDS: dict[str, Field] = {
-    **{name: _text(name) for name in (*_SAME_NAME.split(), "tres_per_job", "tres_per_node")},
+    **{name: _text(name) for name in _SAME_NAME.split()},
     "exc_nodes": _text("excluded_nodes"),
     "features": _text("constraint"),
     "gres": _text("tres_per_node")._replace(write=_write_gres),
@@ -162,9 +204,7 @@ FIELDS: dict[str, Field] = {
     "std_err": _file("stderr"),
     "std_in": _file("stdin"),
     "std_out": _file("stdout"),
-    "tres_per_task": Field(
-        str, lambda r: r.cpus_per_task and f"cpu={r.cpus_per_task}", _write_tres_per_task
-    ),
+    "tres_per_task": Field(str, _read_tres_per_task, _write_tres_per_task),
     "begin_time": _number("begin_at", 0),
     "core_spec": _number("spare_cores", NO_VAL16, least=0)._replace(read=attrgetter("spare_cores")),
     "cpus_per_task": _number("cpus_per_task", NO_VAL16),
@@ -198,9 +238,20 @@ FIELDS: dict[str, Field] = {
     "thread_spec": _number("spare_threads", NO_VAL16, least=0)._replace(
         read=attrgetter("spare_threads")
     ),
-    "threads_per_core": Field(
-        float, lambda r: 1 if r.one_thread_per_core else NO_VAL16, _write_threads
+    "threads_per_core": _number("threads_per_core", NO_VAL16),
+    "bitflags": Field(float, _read_flags, _write_flags),
+    "contiguous": Field(
+        float,
+        lambda r: int(bool(r.contiguous)),
+        lambda r, n: setattr(r, "contiguous", n == 1 or None),
     ),
+    "cores_per_socket": _number("cores_per_socket", NO_VAL16),
+    "mem_per_tres": _text("memory_per_tres"),
+    "ntasks_per_gpu": _number("tasks_per_gpu", NO_VAL16),
+    "ntasks_per_socket": _number("tasks_per_socket", NO_VAL16),
+    "ntasks_per_tres": _number("tasks_per_gpu", NO_VAL16),
+    "pn_min_tmp_disk": _number("tmp_disk_mib", NO_VAL, least=0),
+    "sockets_per_node": _number("sockets_per_node", NO_VAL16),
     "time_limit": Field(float, lambda r: r.time_limit_min or NO_VAL, _write_time_limit),
     "alloc_node": Field(str, lambda r: r.origin and r.origin.host),
     "argc": Field(float, lambda r: len(_argv(r) or ())),
@@ -208,7 +259,7 @@ FIELDS: dict[str, Field] = {
     "cron_job": Field(bool, lambda _: False),
     "het_job_offset": Field(float, _component),
     "pack_job_offset": Field(float, _component),
-    "ntasks_per_core": Field(float, lambda _: NO_VAL16),
+    "ntasks_per_core": Field(float, lambda r: r.tasks_per_core or NO_VAL16),
     **dict.fromkeys(
         ("boards_per_node", "ntasks_per_board", "sockets_per_board", "spank_job_env_size"),
         Field(float, lambda _: 0),
@@ -222,18 +273,17 @@ def _lacking(unset: int | None, names: str) -> dict[str, Field]:
 
 # Spur lacks what these ask for. Setting one is an error, since the job would escape a rule.
 BINDING = {
-    **_lacking(None, "array_inx burst_buffer clusters container cpus_per_tres dependency"),
-    **_lacking(None, "licenses mcs_label mem_per_tres reservation selinux_context tres_per_socket"),
+    **_lacking(None, "array_inx burst_buffer clusters container dependency"),
+    **_lacking(None, "licenses mcs_label reservation selinux_context"),
     **_lacking(None, "batch_features"),
     **_lacking(0, "end_time"),
     **_lacking(NO_VAL, "max_cpus"),
 }
 # Setting one of these is logged, and the job runs without.
 ADVISORY = {
-    **_lacking(None, "acctg_freq prefer tres_bind tres_freq"),
-    **_lacking(0, "bitflags contiguous immediate segment_size"),
-    **_lacking(NO_VAL16, "cores_per_socket ntasks_per_gpu ntasks_per_socket ntasks_per_tres"),
-    **_lacking(NO_VAL16, "reboot sockets_per_node"),
-    **_lacking(NO_VAL, "cpu_freq_gov cpu_freq_max cpu_freq_min delay_boot pn_min_tmp_disk"),
+    **_lacking(None, "acctg_freq"),
+    **_lacking(0, "immediate segment_size"),
+    **_lacking(NO_VAL16, "reboot"),
+    **_lacking(NO_VAL, "cpu_freq_gov cpu_freq_max cpu_freq_min delay_boot"),
     **_lacking(NO_VAL, "req_switch site_factor time_min wait4switch"),
 }

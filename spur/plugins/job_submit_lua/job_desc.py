@@ -6,7 +6,14 @@ from typing import Any
 
 from spur.api import JobRequest, User
 from spur.lua.script import Script, return_code, shown
-from spur.plugins.job_submit_lua.fields import ADVISORY, BINDING, FIELDS, Field, NotHonoured
+from spur.plugins.job_submit_lua.fields import (
+    ADVISORY,
+    BINDING,
+    FIELDS,
+    Field,
+    NotHonoured,
+    PartlyHonoured,
+)
 
 _ALL = {name.encode(): field for name, field in (FIELDS | BINDING | ADVISORY).items()}
 _OF_USER: dict[bytes, Callable[[User], object]] = {
@@ -58,6 +65,8 @@ class JobDesc:
                 field.write(self.request, value)
             elif (value or None) != (field.read(self.request) or None) and value != "":
                 self._go_without(name, value)
+        except PartlyHonoured:
+            self._go_without(name, value)
         except NotHonoured:
             return f"Spur cannot honour job_desc.{name} = {shown(given)}".encode()
         return None

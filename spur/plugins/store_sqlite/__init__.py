@@ -1,6 +1,7 @@
 """`store/sqlite`: the journal in one SQLite file in StateSaveLocation."""
 
 import contextlib
+import itertools
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from spur.api import Plugin, Store, StoreError, StoreFull, hookimpl
 
 FILE_NAME = "spur.db"
 
+_DROPPED_BYTES, _DROPPED_ENTRIES = 1 << 20, 256
 _SETUP = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA auto_vacuum = FULL;
@@ -59,11 +61,26 @@ class SqliteStore:
 
     def append(self, number: int, entry: bytes, keep_from: int) -> None:
         with _translated_errors(), self._db:
-            if keep_from > self._kept_from:
+            is_tidy = keep_from <= self._kept_from
+            if not is_tidy:
                 self._db.execute("BEGIN")
-                self._db.execute("DELETE FROM journal WHERE number < ?", (keep_from,))
+                is_tidy = not self._drop_oldest(keep_from, 2 * len(entry) + _DROPPED_BYTES)
             self._db.execute("INSERT INTO journal VALUES (?, ?)", (number, entry))
-        self._kept_from = keep_from
+        if is_tidy:
+            self._kept_from = keep_from
+
+    def _drop_oldest(self, keep_from: int, enough_bytes: int) -> bool:
+        """Whether more may be left. Dropping all at once would hold up a commit for long."""
+        query = "SELECT number, length(entry) FROM journal WHERE number < ? ORDER BY number LIMIT ?"
+        rows = self._db.execute(query, (keep_from, _DROPPED_ENTRIES)).fetchall()
+        sizes = itertools.accumulate(size or 0 for _, size in rows)
+        last = next(
+            (row[0] for row, size in zip(rows, sizes, strict=True) if size >= enough_bytes), None
+        )
+        has_more = last is not None or len(rows) == _DROPPED_ENTRIES
+        if rows:
+            self._db.execute("DELETE FROM journal WHERE number <= ?", (last or rows[-1][0],))
+        return has_more
 
     def close(self) -> None:
         self._db.close()

@@ -32,11 +32,11 @@ from spur.host.runner.dispatcher import Dispatcher
 from spur.host.runner.runner import HookRunner, Session
 from spur.host.shell.reload import load_hooks
 from spur.testing.findings import SETUP, TEARDOWN
+from spur.tool.asking import ask
 from spur.tool.call_display import brief, changed_fields
 from spur.tool.dry_run.stand_ins import note_unused
 from spur.tool.dry_run.subject import Subject
 from spur.tool.dry_run.trial import DoesNotLoad, Trial
-from spur.tool.hooks import ask
 from spur.tool.output import Unusable, print_json, print_touched
 
 MAX_FILE_BYTES = 512 << 20

@@ -36,16 +36,16 @@ async def _jobs(session: Session, values: Values, name: str | None) -> None:
             raise
         listing = await session.call(ListJobs(()), Listing)
     jobs = job_filter.named_by(listing.jobs, [ref]) if ref else listing.jobs
-    if "json" in values:
-        json.print_jobs(session, listing, jobs)
-        return
-    if ref and not jobs:
-        raise Refusal(ErrorCode.INVALID_JOB)
     nodes = None
-    if "details" in values:
+    if "details" in values or "json" in values:
         names = ",".join({share.node for job in jobs for share in job.allocation})
         statuses = (await session.call(ListNodes(names), Listing)).nodes
         nodes = {status.node.name: status.node.config for status in statuses}
+    if "json" in values:
+        json.print_jobs(session, listing, jobs, nodes)
+        return
+    if ref and not jobs:
+        raise Refusal(ErrorCode.INVALID_JOB)
     viewer = Viewer(session, listing.now)
     _print(session, values, "jobs", [records.job_lines(job, viewer, nodes) for job in jobs])
 

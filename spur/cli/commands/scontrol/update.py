@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from spur.cli.commands.scontrol.keywords import complete
-from spur.cli.job_options import as_tres, parse_mail_events, parse_node_range
+from spur.cli.job_options import parse_mail_events
 from spur.cli.options import Values
+from spur.cli.placement_options import as_tres, parse_node_range
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_job_ref, parse_moment
 from spur.conf import hostlist
@@ -38,6 +39,7 @@ _JOB_KEYS: Keys = {
     "Account": _sets("account"),
     "AdminComment": _sets("admin_comment"),
     "Comment": _sets("comment"),
+    "Contiguous": _sets("contiguous", parse_flag),
     "CPUsPerTask": _sets("cpus_per_task", _positive),
     "EligibleTime": _sets("begin_at", parse_moment),
     "ExcNodeList": _sets("excluded_nodes"),
@@ -49,18 +51,26 @@ _JOB_KEYS: Keys = {
     "MailUser": _sets("mail_user"),
     "MinMemoryCPU": _sets("memory_per_cpu_mib", parse_mib),
     "MinMemoryNode": _sets("memory_per_node_mib", parse_mib),
+    "MinTmpDiskNode": _sets("tmp_disk_mib", parse_mib),
     "Name": _sets("name"),
     "Nice": _sets("nice", partial(parse_count, least=-MAX_COUNT)),
     "NumNodes": lambda text: dict(
         zip(("min_nodes", "max_nodes"), parse_node_range(text), strict=True)
     ),
     "NumTasks": _sets("tasks", _positive),
+    "OverSubscribe": _sets("oversubscribe", parse_flag),
     "Partition": _sets("partition"),
+    "Prefer": _sets("prefer"),
     "Priority": _sets("priority", _positive),
     "ReqNodeList": _sets("required_nodes"),
     "Requeue": _sets("requeue", parse_flag),
     "StartTime": _sets("begin_at", parse_moment),
     "TimeLimit": _time_limit,
+    "TresBind": _sets("tres_bind"),
+    "TresPerJob": _sets("tres_per_job"),
+    "TresPerNode": _sets("tres_per_node"),
+    "TresPerSocket": _sets("tres_per_socket"),
+    "TresPerTask": _sets("tres_per_task"),
 }
 _NODE_KEYS: Keys = {
     "Comment": _sets("comment"),

@@ -1,0 +1,81 @@
+"""When each node's jobs end, and what is reserved on it."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sortedcontainers import SortedList
+
+from spur.api import Holding, Placement, Scheduling, WaitingJob, Work
+
+
+@dataclass(eq=False)
+class Reservation:
+    job: WaitingJob
+    start: float
+    end: float
+    placement: Placement
+    version: int = 0
+    """Of the plan, when it was last known to be the earliest."""
+    effort: int = 0
+    """What it took to find."""
+
+    def nodes(self) -> list[int]:
+        return [holding.node for held in self.placement.components for holding in held]
+
+
+class Timetable:
+    def __init__(self, scheduling: Scheduling) -> None:
+        self.scheduling = scheduling
+        self.reservations: dict[int, Reservation] = {}
+        self.reserved_on: defaultdict[int, dict[Reservation, list[Holding]]] = defaultdict(dict)
+        self.ends: SortedList[tuple[float, int]] = SortedList()
+        """Each with its node or, for a reservation, minus its job's id."""
+        self.watchers: list[set[int]] = []
+        """Sets that are to have the nodes that change."""
+        self._ends_on: dict[int, set[float]] = {}
+        self._unread = set(range(scheduling.node_count))
+
+    def nodes_changed(self, nodes: Collection[int]) -> None:
+        self._unread.update(nodes)
+
+    def catch_up(self) -> Work:
+        """Nothing is read until a job has to wait."""
+        scheduling = self.scheduling
+        while self._unread:
+            node = self._unread.pop()
+            old = self._ends_on.get(node, set())
+            self._ends_on[node] = new = {each.until for each in scheduling.holdings_on(node)}
+            for end in old - new:
+                self.ends.remove((end, node))
+            for end in new - old:
+                self.ends.add((end, node))
+            self._tell(node)
+            scheduling.effort += 3 + 3 * len(old ^ new)
+            if scheduling.is_spent:
+                yield
+
+    def add(self, reservation: Reservation) -> None:
+        self.reservations[reservation.job.id] = reservation
+        self.ends.add((reservation.end, -reservation.job.id))
+        for held in reservation.placement.components:
+            for holding in held:
+                self.reserved_on[holding.node].setdefault(reservation, []).append(holding)
+
+    def remove(self, job_id: int) -> bool:
+        if reservation := self.reservations.pop(job_id, None):
+            self.ends.remove((reservation.end, -job_id))
+            for node in reservation.nodes():
+                self.reserved_on[node].pop(reservation, None)
+        return bool(reservation)
+
+    def nodes_ending(self, after: float, until: float) -> set[int]:
+        bounds = (after, self.scheduling.node_count), (until, self.scheduling.node_count)
+        return {node for _, node in self.ends.irange(*bounds) if node >= 0}
+
+    def ends_up_to(self, time: float) -> int:
+        return self.ends.bisect_right((time, self.scheduling.node_count))
+
+    def _tell(self, node: int) -> None:
+        for watcher in self.watchers:
+            watcher.add(node)
