@@ -1,7 +1,7 @@
 """gres.conf."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +29,16 @@ class GresConf(NamedTuple):
 def _files(text: str) -> tuple[str, ...]:
     if len(files := hostlist.expand(text)) > MAX_FILES_PER_LINE:
         raise ValueError(f"expected at most {MAX_FILES_PER_LINE} files")
+    if not files or not all(file.startswith("/") for file in files):
+        raise ValueError("expected absolute paths, such as /dev/nvidia[0-3]")
     return tuple(files)
+
+
+def _cores(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(hostlist.expand_numbers(text))
+    except ValueError:
+        raise ValueError("expected numbers of cores, such as 0-7,16-23") from None
 
 
 def _word(text: str) -> str:
@@ -65,7 +74,7 @@ RECORD = Schema(
         Key("File", "files", _files),
         Key("MultipleFiles", "files_of_one", _files),
         Key("Count", "count", parse_scaled),
-        Key("Cores", "cores", lambda text: tuple(hostlist.expand_numbers(text))),
+        Key("Cores", "cores", _cores),
         Key("Links", "links", _links),
         Key("Flags", "flags", _flags),
     ],
@@ -80,13 +89,19 @@ def read_gres_conf(path: Path, nodes: Iterable[NodeConfig], report: Report) -> G
     by_name = {node.name: node for node in nodes}
     records: defaultdict[str, list[GresRecord]] = defaultdict(list)
     first_lines: dict[tuple[str, str], Pair] = {}
-    default_method, methods = "off", dict[str, str]()
+    default_method, methods = "", dict[str, str]()
     for pairs in LineReader(path, RECORD.spellings, report):
         fields, where = dict(RECORD.fields(pairs, report)), pairs[0]
         is_for_all = "nodes" not in fields
         names = [name for name in fields.pop("nodes", by_name) if name in by_name]
+        if not names and not is_for_all:
+            message = "the line is not honoured, as slurm.conf has none of its nodes"
+            report.add(Severity.NOTICE, where, message, "correct NodeName, or remove the line")
         if method := fields.pop("auto_detect", None):
             if is_for_all:
+                if default_method not in ("", method):
+                    message = f"AutoDetect is both {default_method} and {method} for all nodes"
+                    report.error(where, message, "remove one, or give it a NodeName")
                 default_method = method
             elif any(methods.setdefault(name, method) != method for name in names):
                 report.error(where, "a node has two AutoDetect methods", "remove one")
@@ -100,6 +115,7 @@ def read_gres_conf(path: Path, nodes: Iterable[NodeConfig], report: Report) -> G
             records[name].append(_with_inherited_flags(record, records[name]))
             first_lines.setdefault((name, record.name), where)
     found = {name: tuple(applying) for name, applying in records.items()}
+    default_method = default_method or "off"
     methods = {name: m for name in by_name if (m := methods.get(name, default_method)) != "off"}
     _check_counts(
         {k: v for k, v in first_lines.items() if k[0] not in methods}, found, by_name, report
@@ -172,6 +188,10 @@ def _check_counts(
         own = [each for each in its_records if each.name == name]
         if not any(each.files or each.count for each in own):
             continue
+        files = Counter(file for each in own if not each.is_one_device for file in each.files)
+        if twice := next((file for file, count in files.items() if count > 1), None):
+            message = f"{twice} is listed twice as a {name}, so two jobs may be given it"
+            report.add(Severity.NOTICE, where, message, "list each device once")
         listed = sum(
             1 if r.is_one_device and not r.count else r.count or len(r.files) or 1 for r in own
         )

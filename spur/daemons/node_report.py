@@ -42,7 +42,8 @@ def gres_lines(config: Config, node: NodeConfig) -> Iterator[str]:
             yield _line(device, numbers[device.name], node)
         numbers[device.name] += 1
     if problems := dict.fromkeys(filter(None, (*(d.problem for d in devices), found.problem))):
-        raise CannotRun("; ".join(problems))
+        absent = [f"can't stat gres.conf file {file}" for file in found.absent_files]
+        raise CannotRun("; ".join((*problems, *absent)))
 
 
 def _line(device: Device, index: int, node: NodeConfig) -> str:

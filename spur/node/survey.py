@@ -4,6 +4,7 @@ Vendors' libraries may hang, crash or leave threads behind, so spurd runs this f
 """
 
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ from spur.node import hardware
 TIMEOUT_S = 120
 
 _SIMULATED = "fake_gpus.conf"
+_log = logging.getLogger(__name__)
 
 
 def method_of(config: Config, name: str) -> str | None:
@@ -60,11 +62,15 @@ class Surveyor:
     async def read_again(self) -> None:
         """Files with errors leave all as it was."""
         reading = await asyncio.to_thread(read_config, Path(self._config.path))
-        if all(each.severity is not Severity.ERROR for each in reading.report.findings):
+        if errors := [each for each in reading.report.findings if each.severity is Severity.ERROR]:
+            _log.error("the devices stay as they were: %s", errors[0])
+        else:
             self._config = reading.config
             await self.detect()
 
     async def detect(self) -> None:
+        for file in self.current.absent_files:
+            _log.error("can't stat gres.conf file %s", file)
         if not (method := method_of(self._config, self._name)):
             self._found = Survey()
             return

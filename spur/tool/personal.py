@@ -20,6 +20,7 @@ from spur.cli import discovery
 from spur.conf.hostlist import compress
 from spur.conf.load import read_config
 from spur.conf.model import Config
+from spur.host.devices import Survey
 from spur.host.node_messages import Terminate
 from spur.node import hardware, survey
 from spur.node.spool import Spool, send_order
@@ -128,12 +129,11 @@ class Cluster:
             file.write_text(f'Name=gpu File="{self.folder}/dev/gpu[0-{stand_ins - 1}]"\n')
             return [stand_ins] * nodes
         config = Config(str(self.config))
-        found = (
-            ()
-            if stand_ins == 0
-            else survey.detect(config, survey.method_of(config, "") or "full").detected
-        )
-        dealt = [(found or ())[node::nodes] for node in range(nodes)]
+        method = survey.method_of(config, "") or "full"
+        found = Survey() if stand_ins == 0 else survey.detect(config, method)
+        if found.problem:
+            raise click.ClickException(f"{found.problem}\n--gpus 0 does without GPUs.")
+        dealt = [(found.detected or ())[node::nodes] for node in range(nodes)]
         lines = [
             f"NodeName=n{node} Name=gpu MultipleFiles={','.join(gpu.files)}\n"
             for node, gpus in enumerate(dealt, 1)

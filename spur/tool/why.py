@@ -7,7 +7,6 @@ import click
 import msgspec
 
 from spur.conf.text import printable
-from spur.conf.units import format_brief_duration
 from spur.host.calls import Explain, Explanation, JobRef, Prospect
 from spur.host.records import Hold, Job, Phase
 from spur.tool.asking import ask
@@ -27,15 +26,20 @@ _MEANINGS = {
 
 
 def explain(job: JobRef, *, as_json: bool) -> None:
+    if job.step_id is not None:
+        raise click.BadParameter("expected a job, not a step", param_hint="JOB")
     answer = ask(Explain(job), Explanation)
     if as_json:
         facts = {"job_id": answer.job.id, "state": answer.job.state, "reason": answer.job.reason}
         partitions = [msgspec.to_builtins(each) for each in answer.prospects]
-        print_json(facts | {"summary": _summary(answer.job, answer.now), "partitions": partitions})
+        summary, failure = _summary(answer.job, answer.now), answer.job.last_failure or None
+        print_json(facts | {"summary": summary, "last_failure": failure, "partitions": partitions})
         return
     click.secho(printable(_summary(answer.job, answer.now)), bold=True)
     if answer.job.last_failure:
         click.echo(printable(f"Its last run failed: {answer.job.last_failure}"))
+    if answer.job.group and answer.prospects:
+        click.echo(f"It is one of jobs {answer.job.group_range}, which must start together.")
     for prospect in answer.prospects:
         click.echo("\n" + "\n".join(map(printable, _lines(prospect, answer.now))))
 
@@ -46,9 +50,12 @@ def _summary(job: Job, now: float) -> str:
     if job.phase is Phase.COMPLETING:
         where = job.node_list or "the controller"
         return f"Job {job.id} has ended, and waits for its processes or hooks on {where}."
-    if job.phase is not Phase.PENDING:
+    if job.phase is Phase.FINISHED:
         why = f" ({job.reason})" * (job.reason != "None")
-        return f"Job {job.id} is not waiting: it is {job.state}{why}."
+        return f"Job {job.id} is not waiting: it ended {job.state}{why} at {_clock(job.ended_at)}."
+    if job.phase is not Phase.PENDING:
+        where = f"on {job.node_list} since {_clock(job.started_at)}"
+        return f"Job {job.id} is not waiting: it is {job.state} {where}."
     if job.hold:
         who = "an administrator" if job.hold is Hold.ADMIN else "its owner"
         return f"Job {job.id} is held ({job.reason}): {who} can run `scontrol release {job.id}`."
@@ -71,7 +78,8 @@ def _lines(prospect: Prospect, now: float) -> Iterator[str]:
     if prospect.jobs_ahead:
         yield f"Ahead of it in the queue: {_jobs(prospect.first_ahead, prospect.jobs_ahead)}."
     if prospect.jobs_in_the_way:
-        yield f"Running in its way: {_jobs(prospect.last_in_the_way, prospect.jobs_in_the_way)}."
+        running = _jobs(sorted(prospect.last_in_the_way), prospect.jobs_in_the_way)
+        yield f"Running in its way: {running}."
     if prospect.start_at:
         yield f"It should start by {_moment(prospect.start_at, now)}, on {prospect.node_list}."
     elif prospect.node_list:
@@ -90,5 +98,11 @@ def _some(count: int, noun: str) -> str:
 
 
 def _moment(when: float, now: float) -> str:
-    clock = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(when))
-    return f"{clock} (in {format_brief_duration(max(0, round(when - now)))})"
+    hours, minutes = divmod(max(0, round((when - now) / 60)), 60)
+    counts = {"d": hours // 24, "h": hours % 24, "min": minutes}
+    wait = " ".join(f"{count} {unit}" for unit, count in counts.items() if count)
+    return f"{_clock(when)} (in {wait or 'under a minute'})"
+
+
+def _clock(when: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(when))

@@ -1,5 +1,6 @@
 """AMD GPUs from the topology that the kernel's KFD driver shows in sysfs."""
 
+import contextlib
 from collections import Counter
 from pathlib import Path
 
@@ -11,10 +12,13 @@ _XGMI = 11
 
 def gpus(root: Path) -> list[FoundDevice]:
     """ROCm numbers them in the order of the topology's nodes, of which the CPUs have no SIMDs."""
-    folders = {
-        int(each.name): each for each in (root / "sys/class/kfd/kfd/topology/nodes").iterdir()
-    }
-    nodes = {number: _properties(folders[number]) for number in sorted(folders)}
+    topology = root / "sys/class/kfd/kfd/topology/nodes"
+    folders = {int(each.name): each for each in pci.entries(topology, "amdgpu")}
+    nodes = {}
+    for number in sorted(folders):
+        # A container is shown all the host's GPUs, and may read only its own.
+        with contextlib.suppress(PermissionError):
+            nodes[number] = _properties(folders[number])
     cards = {number: facts for number, facts in nodes.items() if facts.get("simd_count")}
     found = []
     for number, facts in cards.items():

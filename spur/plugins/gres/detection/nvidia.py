@@ -8,8 +8,10 @@ from spur.plugins.gres.detection import pci
 
 def gpus(root: Path) -> list[FoundDevice]:
     found = []
-    for folder in sorted((root / "proc/driver/nvidia/gpus").iterdir()):
+    for folder in pci.entries(root / "proc/driver/nvidia/gpus", "nvidia"):
         facts = facts_in(folder / "information")
+        if facts.get("GPU Excluded") == "Yes":  # CUDA gives it no number.
+            continue
         uuid = facts.get("GPU UUID", "")
         found.append(
             FoundDevice(

@@ -59,8 +59,8 @@ class _Library:
     def _is_split(self, handle: Any) -> bool:
         try:
             return bool(self._nvml.nvmlDeviceGetMigMode(handle)[0])
-        except self._nvml.NVMLError_NotSupported:
-            return False
+        except (self._nvml.NVMLError_NotSupported, self._nvml.NVMLError_FunctionNotFound):
+            return False  # The GPU or the driver is older than MIG.
 
     def _instances(self, handle: Any) -> Iterator[Any]:
         for index in range(self._nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):

@@ -1,5 +1,6 @@
 """What sysfs and vendors say of any card."""
 
+import re
 from pathlib import Path
 
 from spur.api import expand_numbers
@@ -13,4 +14,12 @@ def cpus_near(root: Path, address: str) -> tuple[int, ...]:
 
 
 def type_of(model: str) -> str | None:
-    return "_".join(model.lower().split()) or None
+    """Without what `Gres=` cannot hold, such as the brackets in `Instinct MI200 (MCM) OAM`."""
+    return "_".join(re.findall(r"[\w.+-]+", model.lower())) or None
+
+
+def entries(folder: Path, driver: str) -> list[Path]:
+    """Of a folder that the driver makes. Raises OSError."""
+    if not folder.exists():
+        raise OSError(f"the {driver} driver is not loaded: there is no {folder}")
+    return sorted(folder.iterdir())
