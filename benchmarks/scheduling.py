@@ -27,7 +27,7 @@ from spur.host.node_messages import HostInfo, Launch, Register, StepEnded
 from spur.host.plugins import load_plugins, picked_plugins
 from spur.host.runner.dispatcher import Dispatcher
 from spur.host.runner.runner import HookRunner
-from spur.host.shell.controller import Controller
+from spur.host.shell.controller import Controller, calm_garbage_collector
 from spur.host.shell.saved_state import SavedState
 from spur.host.specs import JobSpec
 from spur.testing.cluster import ROOT, job_spec
@@ -52,10 +52,12 @@ def some_job(rng: random.Random) -> JobSpec:
 
 class _TimedController(Controller):
     steps_s: list[float]
+    is_in_step = False
 
     async def _step(self, events: list[Event], hook_calls: Dispatcher) -> bool:
-        start = time.perf_counter()
+        start, self.is_in_step = time.perf_counter(), True
         goes_on = await super()._step(events, hook_calls)
+        self.is_in_step = False
         self.steps_s.append(time.perf_counter() - start)
         return goes_on
 
@@ -98,7 +100,7 @@ class _Bench:
 
     async def until_idle(self) -> None:
         steps, before = self.controller.steps_s, -1
-        while before != len(steps):
+        while before != len(steps) or self.controller.is_in_step:
             before = len(steps)
             await trio.sleep(0.05)
 
@@ -124,7 +126,7 @@ async def _cluster(node_count: int) -> AsyncIterator[_Bench]:
         ):
             bench = _Bench(controller := _TimedController(setup, saved, saved.load(), runner))
             controller.steps_s = []
-            gc.freeze()
+            calm_garbage_collector()
             for name in names:
                 controller.post(Reported(_Peer(bench), Register(name, "1", HostInfo(64, 1 << 20))))
             async with trio.open_nursery() as tasks:

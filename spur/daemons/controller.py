@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -27,7 +26,7 @@ from spur.host.errors import CannotRun, PluginFault
 from spur.host.hooks import Hooks
 from spur.host.plugins import Plugin, load_plugins, picked_plugins
 from spur.host.runner.runner import HookRunner
-from spur.host.shell.controller import Controller
+from spur.host.shell.controller import Controller, calm_garbage_collector
 from spur.host.shell.reload import UnusableHooks, load_hooks
 from spur.host.shell.saved_state import SavedState
 from spur.rpc.identity import read_key, tls_context
@@ -94,7 +93,7 @@ async def _run(
             controller = Controller(setup, saved, rows, runner)
             _log.info("serving cluster %s with %d jobs", config.cluster_name, len(rows.jobs))
             del rows
-            gc.freeze()
+            calm_garbage_collector()
             servers.append(Server(config, controller.post, listener, tls))
             hangup = Call(0, user_of(os.geteuid(), os.getegid()), Reconfigure())
             loop.add_signal_handler(signal.SIGHUP, controller.post, Called(_Hangup(), hangup))

@@ -120,7 +120,7 @@ def test_fields_are_written_as_in_slurm(evaluate):
             lambda j: (j.spec.account, j.spec.comment) == ("", "5"),
         ),
         ("j.time_limit = slurm.NO_VAL", {"time_limit_min": 5}, lambda j: j.time_limit_min == 60),
-        ("j.gres = 'gpu:2'", {}, lambda j: j.demand.devices.per_node == 2),
+        ("j.gres = 'gpu:2'", {}, lambda j: j.demand.devices[0].per_node == 2),
         ("j.shared = 0; j.requeue = 0", {}, lambda j: j.demand.exclusive and not j.requeueable),
         (
             "j.min_mem_per_node = 64",

@@ -90,7 +90,7 @@ TEARDOWNS = {
     **dict.fromkeys(("succeed", "positive", "text", "exit")),
     **dict.fromkeys(("fail", "negative", "error", "exit_badly", "crash"), TEARDOWN_FAILED),
     **dict.fromkeys(("again", "exit_again"), "switch teardown still not done after"),
-    "loop": "switch completion did not report within 1 s",
+    "loop": "switch completion did not report within 2 s",
 }
 """What is logged as the nodes drain."""
 

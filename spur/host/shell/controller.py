@@ -4,6 +4,7 @@ When the disk is full, memory is ahead of it. The controller then forgets all th
 committed, as a crash would, and answers queries from the journal's state until there is room.
 """
 
+import gc
 import logging
 import math
 import time
@@ -46,6 +47,12 @@ _STALL_S = 1
 _PROBE_INTERVAL_S = 1
 _PROBE = Changes(blobs={bytes(256 << 10): None})  # Deletes nothing, and takes room.
 _log = logging.getLogger(__name__)
+
+
+def calm_garbage_collector() -> None:
+    """A full collection holds the loop while it walks the state, in which it finds no cycles."""
+    gc.freeze()
+    gc.set_threshold(700, 10, 300)
 
 
 class Peer(Protocol):

@@ -7,8 +7,7 @@ ahead of it. It keeps its cores and devices until it can be moved to an earlier 
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 
 from spur.api import Forecast, News, Placement, Rank, Scheduling, WaitingJob, Work
 from spur.plugins.backfill.outlook import PRESENT, Outlook
@@ -60,9 +59,9 @@ class Plan:
         yield from self._reserve_ahead_of(job, front or self._front)
         if self._in_order and self._not_before(job) > self._scheduling.now:
             return None
-        own, ahead = self.reservation_of(job), self._ahead_of(job, PRESENT)
+        own = self.reservation_of(job)
         if not own or own.start > self._scheduling.now:
-            reserved = reduce(or_, (each.placement.nodes for each in ahead), 0)
+            _, reserved = self._timetable.starting_before(self._scheduling.now + job.duration_s)
             if (placement := self._scheduling.place(job, among=~reserved)) or not reserved:
                 return placement
         return (yield from self._present.alone(self._try(self._present, job, PRESENT, None, own)))
@@ -189,9 +188,9 @@ class Plan:
     def _ahead_of(self, job: WaitingJob, start: float) -> set[Reservation]:
         """The reservations that the job would have to run beside."""
         end, rank = max(start, self._scheduling.now) + job.duration_s, job.rank
-        self._scheduling.effort += len(self._reservations) // 8
-        overlapping = (r for r in self._reservations.values() if r.start < end and r.end > start)
-        return {each for each in overlapping if each.job.rank < rank and each.job.id != job.id}
+        earlier, _ = self._timetable.starting_before(end)
+        self._scheduling.effort += len(earlier) // 12
+        return {r for r in earlier if r.end > start and r.job.rank < rank and r.job.id != job.id}
 
 
 class _Front:

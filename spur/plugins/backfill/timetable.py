@@ -1,12 +1,18 @@
 """When each node's jobs end, and what is reserved on it."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import attrgetter, or_
+from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
 from spur.api import Holding, Placement, Scheduling, WaitingJob, Work
+
+_START = attrgetter("start")
 
 
 @dataclass(eq=False)
@@ -24,6 +30,11 @@ class Reservation:
         return [holding.node for held in self.placement.components for holding in held]
 
 
+class _ByStart(NamedTuple):
+    ordered: list[Reservation]
+    nodes_of_first: list[int]
+
+
 class Timetable:
     def __init__(self, scheduling: Scheduling) -> None:
         self.scheduling = scheduling
@@ -35,6 +46,7 @@ class Timetable:
         """Sets that are to have the nodes that change."""
         self._ends_on: dict[int, set[float]] = {}
         self._unread = set(range(scheduling.node_count))
+        self._by_start: _ByStart | None = None
 
     def nodes_changed(self, nodes: Collection[int]) -> None:
         self._unread.update(nodes)
@@ -56,7 +68,7 @@ class Timetable:
                 yield
 
     def add(self, reservation: Reservation) -> None:
-        self.reservations[reservation.job.id] = reservation
+        self.reservations[reservation.job.id], self._by_start = reservation, None
         self.ends.add((reservation.end, -reservation.job.id))
         for held in reservation.placement.components:
             for holding in held:
@@ -65,9 +77,20 @@ class Timetable:
     def remove(self, job_id: int) -> bool:
         if reservation := self.reservations.pop(job_id, None):
             self.ends.remove((reservation.end, -job_id))
+            self._by_start = None
             for node in reservation.nodes():
                 self.reserved_on[node].pop(reservation, None)
         return bool(reservation)
+
+    def starting_before(self, time: float) -> tuple[list[Reservation], int]:
+        """The reservations, and all their nodes."""
+        if not self._by_start:
+            ordered = sorted(self.reservations.values(), key=_START)
+            nodes = accumulate((each.placement.nodes for each in ordered), or_, initial=0)
+            self._by_start = _ByStart(ordered, list(nodes))
+            self.scheduling.effort += len(ordered) // 3
+        count = bisect_left(self._by_start.ordered, time, key=_START)
+        return self._by_start.ordered[:count], self._by_start.nodes_of_first[count]
 
     def nodes_ending(self, after: float, until: float) -> set[int]:
         bounds = (after, self.scheduling.node_count), (until, self.scheduling.node_count)
