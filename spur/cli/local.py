@@ -16,7 +16,7 @@ from spur.cli.thin import Command
 from spur.cli.users import user_of
 from spur.conf.load import read_config
 from spur.conf.model import Config, Severity
-from spur.host.calls import Answer, Ping, Request
+from spur.host.calls import Answer, Request
 from spur.host.errors import Unreachable
 
 _REDIAL_S = 0.05
@@ -70,7 +70,7 @@ class _LocalSession(Session):
 
     async def _exchange(self, request: Request, token: bytes, wait_s: float | None) -> Answer:
         timeout_s = self.config.message_timeout_s if wait_s is None else wait_s
-        raise self._wait_for_front(0 if isinstance(request, Ping) else timeout_s)
+        raise self._wait_for_front(timeout_s if self.waits_for_front else 0)
 
     def _wait_for_front(self, patience_s: float) -> Unreachable:
         deadline = time.monotonic() + patience_s

@@ -26,6 +26,9 @@ class Failure(Exception):
 
 
 class Session(abc.ABC):
+    waits_for_front = True
+    """A front is gone for a moment when another daemon takes it over."""
+
     def __init__(self, greeting: bytes, user: User) -> None:
         name, folder, numbers, self.token, self.checkpoint, self.raw_environment, *arguments = (
             frames.unpack(greeting)

@@ -11,13 +11,12 @@ from spur.conf.gres_conf import read_gres_conf
 from spur.conf.lines import LineReader, Pair, Report
 from spur.conf.model import Config, Finding, HookSettings, Severity
 from spur.conf.nodes import DOWN_NODES, NODE, NODE_SET, NodeLines
-from spur.conf.partitions import PARTITION, read_partitions
+from spur.conf.partitions import PARTITION, RIVALS, read_partitions
 from spur.conf.schema import words
 from spur.conf.settings import PARAMETER_LISTS, REPEATABLE, SETTINGS
 
 _ENTITIES = ("nodename", "downnodes", "nodeset", "partitionname")
 _UNHONOURED_ENTITIES = ("frontendname", "poweraction")
-_RIVALS = (("DefMemPerCPU", "DefMemPerNode", "DefMemPerGPU"), ("MaxMemPerCPU", "MaxMemPerNode"))
 _LISTS = {name.lower(): schema for name, schema in PARAMETER_LISTS.items()}
 _ALL_KEYS = frozenset(_LISTS).union(
     *(schema.spellings for schema in (SETTINGS, NODE, DOWN_NODES, NODE_SET, PARTITION))
@@ -111,7 +110,7 @@ def _read_settings(pairs: list[Pair], report: Report) -> dict[str, Any]:
     host, _, address = fields.get("controller_host", "").rstrip(")").partition("(")
     fields["controller_host"] = host = host.partition(",")[0]
     fields["controller_address"] = address or fields.get("controller_address") or host
-    for rivals in _RIVALS:
+    for rivals in RIVALS:
         if len(given := [k for k in rivals if fields.get(SETTINGS.keys[k.lower()].field)]) > 1:
             message = f"{given[0]} and {given[1]} are both set"
             report.error(last[given[1].lower()], message, "remove one of them")

@@ -41,6 +41,9 @@ def _exclusive_if(mode: str) -> Callable[[str], dict[str, Any]]:
     return lambda text: {"exclusive": mode} if parse_flag(text) else {}
 
 
+RIVALS = (("DefMemPerCPU", "DefMemPerNode", "DefMemPerGPU"), ("MaxMemPerCPU", "MaxMemPerNode"))
+"""At most one of each is set, for the cluster and for a partition."""
+
 PARTITION = Schema(
     [
         Key("PartitionName", "name", _name),
@@ -95,7 +98,16 @@ def read_partitions(
     partitions: dict[str, PartitionConfig] = {}
     for pairs in lines:
         fields = dict(defaults)
-        for field, value in PARTITION.fields(pairs, report):
+        own = list(PARTITION.fields(pairs, report))
+        for rivals in RIVALS:
+            keys = {PARTITION.keys[key.lower()].field: key for key in rivals}
+            if named := {field: value for field, value in own if field in keys}:
+                fields = {field: value for field, value in fields.items() if field not in keys}
+            if len(both := [keys[field] for field, value in named.items() if value]) > 1:
+                report.error(
+                    pairs[0], f"{both[0]} and {both[1]} are both set", "remove one of them"
+                )
+        for field, value in own:
             given = {field: value} if field else value
             if not field and fields.get("exclusive") == "NODE" and given.get("exclusive") == "USER":
                 continue  # Whole nodes are the stricter of the two.

@@ -37,6 +37,7 @@ def main() -> None:
 
 def _list_gres(daemon: Daemon) -> None:
     config = daemon.reading.config
+    daemon.report_findings(config.plugin_settings)
     for line in node_report.gres_lines(config, _find_node(config, daemon.options.name)):
         print(line, flush=True)
 

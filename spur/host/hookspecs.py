@@ -84,7 +84,8 @@ def detect_devices(method: str) -> Sequence[FoundDevice] | None:
     """The devices that gres.conf's `AutoDetect=method` finds. None if the method is not this one's.
 
     Called on the node, in a process of its own, at start and reconfigure. The order gives the
-    numbers that the driver knows them by. If it raises, the node is drained with the message.
+    numbers that the driver knows them by. If it raises, none are found, and a node that then has
+    too few drains with the message.
     """
 
 

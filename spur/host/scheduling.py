@@ -42,6 +42,8 @@ class Holding(Value, frozen=True):
 class Placement(Value, frozen=True):
     components: Sequence[Sequence[Holding]]
     nodes: int
+    is_second_best: bool = False
+    """The job would rather have more nodes, or others."""
 
 
 class Forecast(NamedTuple):
@@ -63,6 +65,8 @@ class News(NamedTuple):
     """Or has changed in any other way that could let a job start."""
     nodes: Collection[int]
     """Those whose holdings or devices have changed."""
+    has_cluster_changed: bool
+    """Its nodes or partitions have, so that a job that could run may no longer."""
 
 
 class Walk(Protocol):

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
-from spur.api import hookimpl
+from spur.api import User, hookimpl
 from spur.host import calls
 from spur.host.core import schedule
+from spur.host.node_messages import StepEnded
 from spur.host.records import Phase
 from spur.testing.cluster import ROOT, Cluster
 from spur.testing.promises import Promises
@@ -109,6 +110,71 @@ def test_a_job_does_not_count_on_a_node_whose_job_will_not_end(site):
     cluster.sbatch("-w n2 --exclusive -t60")
     cluster.advance(700)
     assert cluster.job(cluster.sbatch("-N3 --exclusive")).expected_nodes == "n[2-4]"
+
+
+def test_a_job_that_becomes_overdue_frees_what_was_kept_beside_it(site):
+    cluster = site("NodeName=n[1-3] CPUs=1")
+    cluster.run(f"scancel {cluster.sbatch('-w n1')}")
+    cluster.sbatch("-w n3 -t1000")
+    wide, small = cluster.sbatch("-N2 -t10"), cluster.sbatch("-t60")
+    assert cluster.states(wide, small) == "P P"
+    cluster.advance(700)
+    assert (cluster.states(small), cluster.job(wide).expected_nodes) == ("R", "n[2-3]")
+
+
+@pytest.mark.parametrize(
+    "change", ["NodeName=n4 State=DRAIN Reason=x", "PartitionName=b State=DOWN"]
+)
+def test_a_job_that_can_no_longer_run_loses_its_reservation(site, change):
+    cluster = site(f"{FOUR}\nPartitionName=a Nodes=ALL Default=YES\nPartitionName=b Nodes=ALL")
+    cluster.sbatch("-w n1 --exclusive -t60")
+    wide = cluster.sbatch("-p b -N4 --exclusive -t600")
+    assert cluster.job(wide).expected_at
+    cluster.run(f"scontrol update {change}", ROOT)
+    jobs = cluster.sbatch("-w n1 --exclusive -t10"), cluster.sbatch("--exclusive -t120")
+    assert (cluster.states(*jobs), cluster.job(wide).expected_at) == ("P R", 0)
+
+
+def test_jobs_that_start_in_one_pass_see_each_other(site):
+    cluster = site("NodeName=n1 CPUs=4\nNodeName=n2 CPUs=1")
+    cluster.sbatch("-w n2 -t60")
+    cluster.sbatch("-N2 --mem=400 -t10")
+    first, second = (cluster.sbatch(f"-H --mem={mib} -t500") for mib in (400, 401))
+    cluster.run(f"scontrol release {first},{second}")
+    assert cluster.states(first, second) == "R P"
+
+
+def test_other_users_jobs_do_not_starve_one_that_wants_them_off_its_node(site):
+    cluster, other = site("NodeName=n1 CPUs=4"), User(1001, 1001, "other")
+    first, private = cluster.sbatch("-t10", other), cluster.sbatch("--exclusive=user -t10")
+    later = cluster.sbatch("-t20", other)
+    cluster.end_step(first)
+    assert cluster.states(private, later) == "R P"
+
+
+def test_a_job_is_reserved_in_the_partition_where_it_starts_first(site):
+    cluster = site(
+        "NodeName=n[1-4] CPUs=1\nPartitionName=a Nodes=n[1-2]\nPartitionName=b Nodes=n[3-4]"
+    )
+    cluster.sbatch("-p a -N2 -t100")
+    short, both = cluster.sbatch("-p b -t10"), cluster.sbatch("-p a,b -N2 -t10")
+    later = cluster.sbatch("-p b -t20")
+    assert (cluster.job(both).expected_nodes, cluster.states(later)) == ("n[3-4]", "P")
+    cluster.run(f"scontrol update JobId={short} TimeLimit=200", ROOT)
+    assert (cluster.job(both).expected_nodes, cluster.states(later)) == ("n[1-2]", "R")
+
+
+def test_a_job_takes_more_nodes_than_were_reserved_if_they_are_free(site):
+    cluster = site("NodeName=n[1-4] CPUs=1")
+    cluster.sbatch("-N2 -t10")
+    cluster.sbatch("-N2 -t60")
+    flexible = cluster.sbatch("-N2-4 -t5")
+    assert cluster.job(flexible).expected_nodes == "n[1-2]"
+    for node in cluster.nodes.values():
+        for key in list(node.running):
+            node.exit(StepEnded(*key))
+    cluster.deliver_all()
+    assert cluster.job(flexible).node_list == "n[1-4]"
 
 
 def test_each_partition_has_its_own_depth(site):
@@ -234,8 +300,12 @@ def test_backfill_never_delays_a_reserved_start(site, monkeypatch, seed, effort)
     rng, cluster = random.Random(seed), site(f"MinJobAge=0\n{FOUR},shard:8")
     promises, promised, jobs = Promises(cluster), {}, cluster.state.jobs.rows
     while len(jobs) < 24 or any(job.phase is not Phase.FINISHED for job in jobs.values()):
-        for _ in range(rng.randrange(4) if len(jobs) < 24 else 0):
-            cluster.sbatch(f"-J job{len(jobs)} {some_options(rng)}")
+        if count := rng.randrange(5) * (len(jobs) < 24):
+            batch = [
+                str(cluster.sbatch(f"-H -J job{len(jobs)} {some_options(rng)}"))
+                for _ in range(count)
+            ]
+            cluster.run(f"scontrol release {','.join(batch)}")
         cluster.advance(1)
         for job in cluster.call(calls.ListJobs()).jobs:
             if job.expected_at:

@@ -264,3 +264,43 @@ def test_accounted_devices_are_among_the_tres(site):
     assert "AllocTRES=cpu=2,mem=2M,node=1,billing=2,gres/gpu=2,gres/gpu:a=2\n" in shown
     assert "TresBind=gres/gpu:per_task:1\n" in shown
     assert "CfgTRES=cpu=2,mem=1000M,billing=2,gres/gpu=2," in cluster.run("scontrol show node").out
+
+
+def test_a_reserved_placement_does_not_put_mps_on_a_second_gpu(site):
+    cluster = site(
+        "NodeName=n1 CPUs=8 Gres=gpu:2,mps:200\nPartitionName=a Nodes=ALL Default=YES\n"
+        "PartitionName=urgent Nodes=ALL PriorityTier=5"
+    )
+    whole, reserved = cluster.sbatch("-G1 -c6 -t10"), cluster.sbatch("--gres=mps:10 -c4 -t60")
+    urgent = cluster.sbatch("-p urgent --gres=mps:10 -t60")
+    cluster.end_step(whole)
+    held = [cluster.job(each).allocation[0].gres for each in (reserved, urgent)]
+    assert held == ["mps:10(0/100,10/100)"] * 2
+
+
+@pytest.mark.parametrize("rate", ["--mem-per-gpu=100", "--cpus-per-gpu=4"])
+def test_a_step_runs_in_an_exclusive_job_that_asked_for_fewer_gpus(site, rate):
+    cluster = site("NodeName=n1 CPUs=8 Gres=gpu:4")
+    launch = cluster.srun(cluster.sbatch(f"--exclusive -G1 {rate}"))["n1"]
+    assert launch.variables["CUDA_VISIBLE_DEVICES"] == "0,1,2,3"
+
+
+def test_overcommitted_tasks_get_their_gpus_whole(site):
+    cluster = site("NodeName=n[1-3] CPUs=8 Gres=gpu:3")
+    job = cluster.sbatch("-O -n3 --gpus-per-task=2")
+    assert list(cluster.srun(job, "-O -n3")) == ["n1", "n2", "n3"]
+
+
+def test_what_a_binding_cannot_do_is_said(site):
+    cluster = site("NodeName=n1 Gres=gpu:1")
+    assert "gpuu, which is not in GresTypes" in cluster.refusal("--tres-bind=gres/gpuu:closest -G1")
+    done = cluster.run("sbatch -G1 --gpu-bind=verbose,closest --wrap true")
+    assert (done.code, "`verbose` is not honoured" in done.err) == (0, True)
+
+
+def test_a_partitions_own_memory_default_replaces_the_one_for_all(site):
+    cluster = site(
+        "NodeName=n1 CPUs=4\nPartitionName=DEFAULT DefMemPerNode=500\n"
+        "PartitionName=main Nodes=ALL Default=YES DefMemPerCPU=10"
+    )
+    assert cluster.job(cluster.sbatch("-c2")).allocation[0].memory_mib == 20

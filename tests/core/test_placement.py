@@ -200,3 +200,42 @@ def test_hosts_come_from_a_file_and_steps_take_their_jobs_distribution(site):
     assert not cluster.run("sbatch -F hosts --wrap true", files=files).code
     assert cluster.job(2).node_list == "n[2-3]"
     assert "cannot read none" in cluster.refusal("-F none")
+
+
+@pytest.mark.parametrize("most", ["MaxMemPerNode=2000", "MaxMemPerCPU=400"])
+def test_a_maximum_above_what_nodes_have_refuses_no_job(site, most):
+    cluster = site(f"SelectTypeParameters=CR_Core_Memory\n{most}\nNodeName=n1 CPUs=4")
+    assert cluster.held("-c4") == ["n1 CPU_IDs=0-3 Mem=1000 GRES="]
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes"), [("-N2 -n12 -C a*2", "n[3-4]"), ("-N2 --contiguous -C a*2", "n[3-4]")]
+)
+def test_counted_features_suit_the_rest_of_the_job(site, options, nodes):
+    cluster = site(
+        "NodeName=n1 CPUs=2 Features=a\nNodeName=n2 CPUs=2\n"
+        "NodeName=n3 CPUs=4 Features=a\nNodeName=n4 CPUs=8 Features=a"
+    )
+    assert cluster.job(cluster.sbatch(options)).node_list == nodes
+
+
+def test_a_component_leaves_a_later_one_the_node_that_it_needs(site):
+    cluster = site("NodeName=n[1-2] CPUs=2")
+    job = cluster.sbatch("--exclusive : -w n1")
+    assert [cluster.job(each).node_list for each in (job, job + 1)] == ["n2", "n1"]
+
+
+def test_counts_are_limited_over_all_alternatives(site):
+    cluster = site("NodeName=n[1-4] Features=a")
+    assert "over 32 counts" in cluster.refusal(f"-C [{'|'.join('a' * 17)}]&a*1&a*1")
+
+
+def test_waiting_jobs_follow_the_configuration_after_a_restart(site):
+    cluster = site("NodeName=n[1-4] CPUs=1")
+    flexible, lost = cluster.sbatch("-H -N1-4"), cluster.sbatch("-H -w n4")
+    del cluster.nodes["n4"]
+    cluster.restart_with("NodeName=n[1-3]\nPartitionName=main Nodes=ALL Default=YES MaxNodes=2")
+    cluster.reconnect()
+    cluster.run(f"scontrol release {flexible},{lost}")
+    assert cluster.job(flexible).node_list == "n[1-2]"
+    assert cluster.job(lost).reason == "BadConstraints"

@@ -22,6 +22,7 @@ async def main(session: Session) -> int:
     try:
         answer = await session.call(request, _ANSWERS.get(type(request), calls.OutstandingCalls))
     except Refusal as refusal:
-        raise Failure(refusal.detail or str(refusal)) from None
+        about = f"job {request.job.id}: " if isinstance(request, calls.Explain) else ""
+        raise Failure(about + (refusal.detail or str(refusal))) from None
     session.print(msgspec.json.encode(answer).decode())
     return 0

@@ -12,7 +12,7 @@ from spur.host.errors import ErrorCode, Refusal
 
 MAX_DEPTH = 16
 MAX_ALTERNATIVES = 64
-MAX_COUNTS = 16
+MAX_COUNTS = 32
 
 _TOKEN = re.compile(r"[&,|()\[\]]|\*?[^&,|()\[\]*\s]+|\*")
 _CLOSERS = {"(": ")", "[": "]"}
@@ -45,6 +45,8 @@ class _Reader:
                 choices = [_joined(a, operator, b) for a in choices for b in others]
             if len(choices) > MAX_ALTERNATIVES:
                 raise _invalid(f"it has over {MAX_ALTERNATIVES} alternatives")
+            if sum(len(choice.quotas) for choice in choices) > MAX_COUNTS:
+                raise _invalid(f"its alternatives have over {MAX_COUNTS} counts")
         if operator != closer:
             raise _invalid("it is not a well-formed expression")
         return choices
@@ -75,8 +77,6 @@ def _joined(first: Choice, operator: str, second: Choice) -> Choice:
     quotas = first.quotas + second.quotas
     if operator == "|" and quotas:
         raise _invalid("`|` between counts needs square brackets")
-    if len(quotas) > MAX_COUNTS:
-        raise _invalid(f"it has over {MAX_COUNTS} counts")
     nodes = first.nodes | second.nodes if operator == "|" else first.nodes & second.nodes
     return Choice(nodes, quotas)
 

@@ -68,6 +68,8 @@ def _layout(
     world: World, asked: Resources, partition: PartitionConfig, devices: Sequence[DeviceDemand]
 ) -> Demand:
     """The nodes, and the tasks on them."""
+    if asked.overcommit and _needs_devices_by_task(asked, devices):
+        asked = replace(asked, overcommit=False)
     tasks, per_node = (0, None) if asked.overcommit else (asked.tasks or 0, asked.tasks_per_node)
     most_per_node = world.config.max_tasks_per_node
     required = world.expand_nodes(asked.required_nodes) if asked.required_nodes else ()
@@ -106,6 +108,12 @@ def _layout(
         ),
         required_nodes=required,
     )
+
+
+def _needs_devices_by_task(asked: Resources, devices: Sequence[DeviceDemand]) -> bool:
+    """Whether a mere total could be split over nodes in parts that no task can use."""
+    is_open = asked.tasks and not asked.tasks_per_node and (asked.max_nodes or asked.min_nodes) != 1
+    return bool(is_open) and any(each.per_task > 1 for each in devices)
 
 
 def _without_tasks(devices: DeviceDemand, asked: Resources) -> DeviceDemand:
@@ -155,8 +163,10 @@ def _with_memory(
         (partition.max_memory_per_node_mib, partition.max_memory_per_cpu_mib),
         (config.max_memory_per_node_mib, config.max_memory_per_cpu_mib),
     )
-    if not (per_node or per_cpu or is_by_device):
-        per_node, per_cpu = most_per_node, 0 if most_per_node else most_per_cpu
+    if (most_per_node or most_per_cpu) and not (per_node or per_cpu or is_by_device):
+        in_all, for_each_cpu = world.roomiest(partition.name)
+        per_node = min(most_per_node, in_all)
+        per_cpu = 0 if most_per_node else min(most_per_cpu, for_each_cpu)
     if per_node > most_per_node > 0:
         detail = f"partition {partition.name} has MaxMemPerNode={format_mib(most_per_node)}"
         raise Refusal(ErrorCode.INVALID_TASK_MEMORY, detail)

@@ -26,8 +26,10 @@ def choices_of(world: World, asked: Resources, route: Route) -> list[Choice]:
 
 def filters_of(world: World, asked: Resources, route: Route) -> Iterator[tuple[str, int]]:
     """Each option but for features, with the nodes that it keeps."""
-    if asked.required_nodes and not route.demand.required_nodes:
-        yield "--nodelist", world.nodes_named(asked.required_nodes)
+    if asked.required_nodes:
+        named = world.nodes_named(asked.required_nodes)  # Refuses one that has gone.
+        if not route.demand.required_nodes:
+            yield "--nodelist", named
     if asked.excluded_nodes:
         yield "--exclude", ~world.nodes_named(asked.excluded_nodes)
     if asked.sockets_per_node:

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -66,13 +67,13 @@ def as_inherited(step: Resources, job: Resources) -> Resources:
     return replace(step, **inherited)
 
 
-def task_sockets(world: World, share: Share, tasks: int) -> list[int]:
+@lru_cache(64)
+def task_sockets(core_set: int, cores_per_socket: int, tasks: int) -> tuple[int, ...]:
     """The socket that each of a node's tasks belongs on, dealt over the job's cores there."""
-    per_socket = world.state.nodes[share.node].config.cores_per_socket
-    cores = Counter(core // per_socket for core in members(share.core_set))
+    cores = Counter(core // cores_per_socket for core in members(core_set))
     room = [-(-tasks * count // cores.total()) for count in cores.values()]
     hands = zip(cores, deal(tasks, room), strict=True)
-    return [socket for _, socket in sorted((t, socket) for socket, hand in hands for t in hand)]
+    return tuple(s for _, s in sorted((task, socket) for socket, hand in hands for task in hand))
 
 
 def _taken_by_steps(world: World, job: Job) -> dict[str, _Taken]:
@@ -255,10 +256,17 @@ class _Layout:
                     chosen[device], count = amount, count - amount
         rates = list(zip(self._wanted, counts, strict=True))
         for_devices = sum(wanted.cpus_each * count for wanted, count in rates)
+        devices_mib = sum(wanted.memory_each_mib * count for wanted, count in rates)
+        if self._job.demand.exclusive and self._spec.inherits_devices:
+            # The job has more devices than it asked CPUs and memory for.
+            for_devices, devices_mib = (
+                min(for_devices, share.cpus),
+                min(devices_mib, share.memory_mib),
+            )
         needed = min(share.cpus, max(len(ranks) * self._cpus_per_task, for_devices))
         memory_mib = max(
             self._asked.memory_per_node_mib or needed * (self._asked.memory_per_cpu_mib or 0),
-            sum(wanted.memory_each_mib * count for wanted, count in rates),
+            devices_mib,
         )
         others = taken.get(share.node, _NOTHING)
         if for_devices > share.cpus - others.cpus:

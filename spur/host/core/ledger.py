@@ -15,6 +15,7 @@ from spur.host.placement import ClusterView, Demand, Share, Usage
 from spur.host.scheduling import Holding
 
 _SEVERAL_USERS = -1
+_MOST_ORDERS = 3
 
 
 class Need(Value, frozen=True):
@@ -101,13 +102,28 @@ class Ledger:
         if len(needs) == 1:
             shares = self._place(needs[0], among, again[0] if again else None)
             return [shares] if shares else None
-        placed: list[Sequence[Share]] = []
+        order = list(range(len(needs)))
+        for _ in range(1 if again else _MOST_ORDERS):
+            placed = self._place_in_turn(needs, order, among, again)
+            if len(placed) == len(needs):
+                return [placed[number] for number in range(len(needs))]
+            if not placed:
+                break
+            order.insert(0, order.pop(len(placed)))  # The others may have taken what it needs.
+        return None
+
+    def _place_in_turn(
+        self, needs: Sequence[Need], order: list[int], among: int, again: Sequence[Sequence[Share]]
+    ) -> dict[int, Sequence[Share]]:
+        """Until one does not fit."""
+        placed: dict[int, Sequence[Share]] = {}
         before: dict[int, Sequence[Collection[Holding]]] = {}
         try:
-            for number, need in enumerate(needs):
+            for number in order:
+                need = needs[number]
                 if not (shares := self._place(need, among, again[number] if again else None)):
-                    return None
-                placed.append(shares)
+                    break
+                placed[number] = shares
                 for share in shares if len(placed) < len(needs) else ():
                     node = self._hardware.index[share.node]
                     moments, holding = self._moments[node], need.holding(node, share)
@@ -126,12 +142,28 @@ class Ledger:
             return again if any(not flaw_of(need.demand, again, n, view) for n in sets) else ()
         for tenancy in (ALONE,) if need.tenancy is ALONE else _emptiest_cores_first(need.tenancy):
             for choice in need.choices:
-                nodes, demand = choice.nodes & among, need.demand
-                if choice.quotas and nodes:
-                    demand = self._with_quotas(demand, choice, nodes, tenancy)
-                if nodes and (shares := self._select(demand, nodes, tenancy)):
+                if not (nodes := choice.nodes & among):
+                    continue
+                if choice.quotas:
+                    shares = self._select_counted(need.demand, choice, nodes, tenancy)
+                else:
+                    shares = self._select(need.demand, nodes, tenancy)
+                if shares:
                     return shares
         return ()
+
+    def _select_counted(
+        self, demand: Demand, choice: Choice, nodes: int, tenancy: Tenancy
+    ) -> Sequence[Share]:
+        """Nodes picked for a count may not suit the rest of the job. Those that meet all do."""
+        if shares := self._select(
+            self._with_quotas(demand, choice, nodes, tenancy), nodes, tenancy
+        ):
+            return shares
+        least = max(demand.min_nodes, sum(count for _, count in choice.quotas))
+        for matching, _ in choice.quotas:
+            nodes &= matching
+        return self._select(replace(demand, min_nodes=least), nodes, tenancy) if nodes else ()
 
     def _select(self, demand: Demand, nodes: int, tenancy: Tenancy) -> Sequence[Share]:
         if demand.min_nodes > demand.max_nodes:

@@ -135,7 +135,7 @@ def _event_for(node: Node, state: str | None) -> NodeEvent | None:
     if event not in NODES[node.service]:
         raise Refusal(ErrorCode.INVALID_NODE_STATE)
     if node.invalid and event in (NodeEvent.RESUMED, NodeEvent.UNDRAINED):
-        detail = f"{node.name} has less than is configured: mend that and run scontrol reconfigure"
+        detail = f"{node.name} has less than is configured: mend that and restart its spurd"
         raise Refusal(ErrorCode.INVALID_NODE_STATE, detail)
     return event
 

@@ -68,6 +68,7 @@ class Queue:
         """For each partition, the first job of each kind."""
         self.arrived: list[WaitingJob] = []
         self.left: set[int] = set()
+        self.has_had_private_jobs = False
 
     def put(self, group: Sequence[Job]) -> None:
         leader = group[0]
@@ -80,6 +81,7 @@ class Queue:
             key = tuple([self._key(job, its_route) for job, its_route in wishes])
             if not (kind := self._kinds.get(key)):
                 kind = self._kinds[key] = Kind(key, wishes)
+                self.has_had_private_jobs |= any(each.is_private for _, each in wishes)
             entries.append(job := as_waiting(wishes, self._tier_of(route.partition), kind))
             kind.jobs.add(job)
             if not kind.head or job < kind.head:

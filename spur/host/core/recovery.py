@@ -1,14 +1,18 @@
 """Builds the world at start from the stored rows and the configuration as it is now."""
 
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from spur.host.core import actions, endings, inventory, mail, nodes
 from spur.host.core.notices import Notices
+from spur.host.core.routes import plain_route
 from spur.host.core.state import State
 from spur.host.core.world import Setup, World
-from spur.host.records import Changes, Job, Node, Partition, Service
+from spur.host.errors import PluginFault, Refusal
+from spur.host.records import Changes, Job, Node, Partition, Phase, Route, Service
+from spur.host.specs import Resources
 
 
 def recover(setup: Setup, rows: Changes, now: float) -> World:
@@ -36,6 +40,7 @@ def recover(setup: Setup, rows: Changes, now: float) -> World:
         if name not in state.nodes.rows or state.nodes[name].is_down:
             nodes.write_off_parts(world, name)
     actions.recover(world)
+    _apply_defaults_and_limits(world)
 
     for name in state.nodes.rows:
         nodes.restart_timeout(world, name)
@@ -70,6 +75,23 @@ def _apply_partitions(setup: Setup, state: State) -> None:
             override = stored.state_override if stored else None
             is_moot = not override or override is config.state
             state.partitions[config.name] = Partition(config, None if is_moot else override)
+
+
+def _apply_defaults_and_limits(world: World) -> None:
+    """To the jobs that wait. One that they rule out stays, and its reason says so."""
+
+    @cache
+    def as_it_is_now(asked: Resources, route: Route) -> Route:
+        if partition := world.state.partitions.get(route.partition):
+            with suppress(Refusal, PluginFault):
+                new = plain_route(world, asked, partition.config)
+                return replace(new, time_limit_min=route.time_limit_min)
+        return route
+
+    for job in [job for job in world.state.jobs.rows.values() if job.phase is Phase.PENDING]:
+        routes = tuple([as_it_is_now(job.spec.resources, route) for route in job.routes])
+        if routes != job.routes:
+            world.state.jobs[job.id] = replace(job, routes=routes)
 
 
 def _lost_node(job: Job, state: State) -> str | None:

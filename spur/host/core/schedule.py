@@ -50,7 +50,8 @@ class Scheduler:
         self.effort = 0
         if not self.has_news and world.now < self.wake_at:
             return
-        news = News(queue.arrived, queue.left, self._has_more_room, bookings.rebooked)
+        has_changed = self._cluster_version != world.cluster_version
+        news = News(queue.arrived, queue.left, self._has_more_room, bookings.rebooked, has_changed)
         self._room_version += news.has_more_room
         self._cluster_version, bookings.has_more_room = world.cluster_version, False
         queue.arrived, queue.left, bookings.rebooked = [], set(), set()
@@ -145,12 +146,12 @@ class Scheduler:
             return None
         ledger = sketch or world.ledger
         assert isinstance(ledger, Ledger), "a sketch must come from new_sketch"
-        if self._bookings.has_private_jobs:
+        needs = self._needs(job)
+        if self._bookings.has_private_jobs or self._queue.has_had_private_jobs:
             ledger.watch_owners()
         usable = world.ready & ~held if (held := self._bookings.held) else world.ready
         nodes = usable if among is None else among if sketch else among & usable
         proposed = [[each.share for each in held] for held in again.components] if again else ()
-        needs = self._needs(job)
         self.effort += 15 + self.node_count // 2000
         try:
             placed = ledger.place(needs, nodes, proposed)
@@ -228,7 +229,11 @@ class Scheduler:
             [need.holding(index[share.node], share) for share in shares]
             for need, shares in zip(needs, placed, strict=True)
         ]
-        return Placement(components, mask_of([each.node for held in components for each in held]))
+        nodes, need = mask_of([each.node for held in components for each in held]), needs[0]
+        is_second_best = len(placed[0]) < need.demand.wanted_nodes or (
+            len(need.choices) > 1 and bool(nodes & ~need.choices[0].nodes)
+        )
+        return Placement(components, nodes, is_second_best)
 
     def _may_start(self, job: WaitingJob, effort: int = 4) -> bool:
         """As far as is known without asking the selector."""

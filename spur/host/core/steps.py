@@ -13,7 +13,6 @@ from spur.host.core.environment import batch_variables, step_variables
 from spur.host.core.layout import as_inherited, lay_out, task_sockets
 from spur.host.core.submit import check_payload
 from spur.host.core.world import World
-from spur.host.devices import chosen_of
 from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.limits import MAX_TEXT_LENGTH, check_resource_sizes, check_size
 from spur.host.node_messages import Launch, SignalStep, StepEnded
@@ -161,16 +160,14 @@ def _task_variables(
 ) -> dict[str, tuple[dict[str, str | None], ...]]:
     if not (binding := spec.resources.binding):
         return {}
-    shares = {share.node: share for share in job.allocation}
-    return {
-        part.node: world.hooks.task_environment(
-            world.state.nodes[part.node].devices,
-            chosen_of(part.devices, part.amounts),
-            binding,
-            task_sockets(world, shares[part.node], len(part.ranks)),
+    cores, variables = {share.node: share.core_set for share in job.allocation}, {}
+    for part in parts:
+        node = world.state.nodes[part.node]
+        sockets = task_sockets(cores[part.node], node.config.cores_per_socket, len(part.ranks))
+        variables[part.node] = world.task_variables(
+            node.devices, part.devices, part.amounts, binding, sockets
         )
-        for part in parts
-    }
+    return variables
 
 
 def _launch(

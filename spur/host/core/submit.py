@@ -112,6 +112,8 @@ def _honoured(world: World, spec: JobSpec, warnings: dict[str, None]) -> JobSpec
     asked = spec.resources
     if asked.tres_freq:
         warnings["--gpu-freq is recorded and not honoured: Spur sets no clocks"] = None
+    if "verbose," in asked.tres_bind.lower():
+        warnings["a binding's `verbose` is not honoured: tasks find theirs in variables"] = None
     if (asked.spare_cores or asked.spare_threads) and not world.config.allows_spare_cores:
         why = "AllowSpecResourcesUsage is off"
         warnings[f"--core-spec and --thread-spec are not honoured: {why}"] = None

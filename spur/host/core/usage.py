@@ -166,7 +166,8 @@ def _is_overdrawn(share: Share, devices: Sequence[Device], used: Usage) -> bool:
             return True
     sliced = [(devices[index].part_of, index) for index in totals]
     own = dict(share.amounts)
-    return any(
+    in_turn = Counter(devices[index].name for index in totals if devices[index].one_at_a_time)
+    return any(in_turn[devices[index].name] > 1 for index in own) or any(
         share.devices >> whole & 1
         or (index in own and (used.devices >> whole & 1 or sum(w == whole for w, _ in sliced) > 1))
         for whole, index in sliced

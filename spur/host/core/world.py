@@ -112,6 +112,8 @@ class World:
         self.describe_node_devices = lru_cache(1024)(self._describe_node_devices)
         self.describe_share = lru_cache(4096)(self._describe_share)
         self.device_variables = lru_cache(4096)(self._device_variables)
+        self.task_variables = lru_cache(64)(self._task_variables)
+        self.roomiest = lru_cache(256)(self._roomiest)
 
         self.unsettled: dict[int, None] = {}
         """Ids of the jobs to look at again, in order."""
@@ -175,6 +177,7 @@ class World:
         self.bookings.node_changed(index)
         self.idle_ledger.set_node(index, ())
         self.known_routes.clear()
+        self.roomiest.cache_clear()
         self.cluster_version += 1
 
     def tier_of(self, partition: str) -> int:
@@ -222,6 +225,25 @@ class World:
         self, devices: Sequence[Device], whole: int, amounts: Amounts, is_batch: bool
     ) -> dict[str, str | None]:
         return self.hooks.device_environment(devices, chosen_of(whole, amounts), is_batch)
+
+    def _task_variables(
+        self,
+        devices: Sequence[Device],
+        whole: int,
+        amounts: Amounts,
+        binding: str,
+        sockets: Sequence[int],
+    ) -> tuple[dict[str, str | None], ...]:
+        return self.hooks.task_environment(devices, chosen_of(whole, amounts), binding, sockets)
+
+    def _roomiest(self, partition: str) -> tuple[int, int]:
+        """The most memory that one of its nodes has in all, and for each CPU."""
+        names = self.state.partitions[partition].config.nodes
+        nodes = [self.hardware.nodes[index] for index in self.hardware.indexes(names)]
+        return (
+            max([node.memory_mib for node in nodes], default=1),
+            max([1, *(node.memory_mib // node.cpus for node in nodes)]),
+        )
 
     def _unsettle_job(self, old: Job | None, new: Job | None) -> None:
         if job := new or old:

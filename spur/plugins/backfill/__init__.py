@@ -40,7 +40,7 @@ class Backfill(Plugin):
                 scheduling, self.config.backfill_depth, self.lets_jobs_pass
             )
         try:
-            return self._scheduler.step(news)
+            return min(self._scheduler.step(news), self._scheduler.plan.next_overdue_at)
         except Exception:
             self._scheduling = None
             raise
@@ -93,6 +93,7 @@ class _Scheduler:
     def _take(self, news: News) -> None:
         has_lost_reservation, reached = self.plan.take(news), self._reached
         self._arrivals += news.arrived
+        self._is_sweep_due |= has_lost_reservation
         if (
             news.has_more_room
             or has_lost_reservation
@@ -122,12 +123,13 @@ class _Scheduler:
     def _whole_pass(self) -> Work:
         scheduling, judged = self._scheduling, Counter[str]()
         self._wanted_nodes, self._has_held_back = 0, False
+        yield from self.plan.drop_impossible()
         self.plan.begin_pass()
         walk, too_long = scheduling.walk(), dict[object, float]()
         for job in walk:
             self._reached = job.rank
             if job.duration_s < too_long.get(job.kind, math.inf):
-                own = self.plan.reservation_of(job)
+                own = self.plan.to_start_on(job)
                 reserved = own and scheduling.place(job, again=own.placement)
                 if not (placement := reserved or scheduling.place(job)):
                     walk.skip_kind()
@@ -164,7 +166,7 @@ class _Scheduler:
             self._has_held_back |= not placement
         if not placement or not self._scheduling.start(job, placement):
             return False
-        self.plan.started(job)
+        self.plan.started(job, placement)
         return True
 
     def _place_behind_others(self, job: WaitingJob) -> Work:

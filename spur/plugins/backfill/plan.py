@@ -11,7 +11,7 @@ from functools import partial
 
 from spur.api import Forecast, News, Placement, Rank, Scheduling, WaitingJob, Work
 from spur.plugins.backfill.outlook import PRESENT, Outlook
-from spur.plugins.backfill.timetable import Reservation, Timetable
+from spur.plugins.backfill.timetable import Reservation, Timetable, nodes_in
 
 _EXACT_TRIES = 32
 _OVERDUE_S = 600
@@ -31,14 +31,27 @@ class Plan:
         self._version = 0
         """Goes up with each change that could make a reservation wrong or too late."""
         self._last_rank: Rank | None = None
+        self._unverified: list[WaitingJob] = []
+        """Jobs with reservations from before the cluster changed."""
+        self._taken_at = scheduling.now
         self.has_moved = False
         self.begin_pass()
 
+    @property
+    def next_overdue_at(self) -> float:
+        """When a job that should have ended by then can no longer be counted on to."""
+        if not self._reservations:
+            return math.inf
+        return self._timetable.first_end_after(self._taken_at - _OVERDUE_S) + _OVERDUE_S
+
     def take(self, news: News) -> bool:
-        """Returns whether a reservation has gone."""
+        """Returns whether a reservation has gone, or may have to."""
         self._timetable.nodes_changed(news.nodes)
         has_lost = bool([job_id for job_id in news.left if self._timetable.remove(job_id)])
-        last = self._last_rank
+        has_lost |= self.next_overdue_at <= self._scheduling.now
+        if news.has_cluster_changed:
+            self._unverified = [each.job for each in self._reservations.values()]
+        last, self._taken_at = self._last_rank, self._scheduling.now
         is_overtaken = last and any(job.rank < last for job in news.arrived)
         self._version += bool(has_lost or is_overtaken or news.has_more_room)
         return has_lost
@@ -50,7 +63,14 @@ class Plan:
         reservation = self._reservations.get(job.id)
         return reservation if reservation and reservation.job is job else None
 
-    def started(self, job: WaitingJob) -> None:
+    def to_start_on(self, job: WaitingJob) -> Reservation | None:
+        """A job keeps to its reservation, and so clear of later ones, unless it could do better."""
+        own = self.reservation_of(job)
+        return None if own and own.placement.is_second_best else own
+
+    def started(self, job: WaitingJob, placement: Placement) -> None:
+        """The news of it comes only with the next step."""
+        self._timetable.nodes_changed(nodes_in(placement))
         self._timetable.remove(job.id)
         self._version += 1
 
@@ -64,7 +84,17 @@ class Plan:
             _, reserved = self._timetable.starting_before(self._scheduling.now + job.duration_s)
             if (placement := self._scheduling.place(job, among=~reserved)) or not reserved:
                 return placement
+        own = self.to_start_on(job)
         return (yield from self._present.alone(self._try(self._present, job, PRESENT, None, own)))
+
+    def drop_impossible(self) -> Work:
+        while self._unverified:
+            job = self._unverified.pop()
+            if self.reservation_of(job) and not self._scheduling.could_run(job):
+                self._timetable.remove(job.id)
+                self._scheduling.expect(job, None)
+            if self._scheduling.is_spent:
+                yield
 
     def sweep(self) -> Work:
         for job in _Front(self._scheduling, self._depth).before(None):
@@ -98,17 +128,23 @@ class Plan:
                 yield
 
     def _is_doubtful(self, job: WaitingJob) -> bool:
-        """A job in several partitions has its reservation in the first."""
-        if not (old := self._reservations.get(job.id)) or job.rank < old.job.rank:
+        if not (old := self._reservations.get(job.id)):
             return True
-        return old.job is job and old.version != self._version
+        return (old.version if old.job is job else old.no_sooner_as.get(job)) != self._version
 
     def _reserve(self, job: WaitingJob) -> Work:
+        """A job in several partitions has its reservation in the one where it starts first."""
+        version = self._version
         new: Reservation | None = yield from self._earliest(job)
         if not self._scheduling.is_waiting(job):
             return
         old = self._reservations.get(job.id)
-        if old and new and (old.start, old.placement) == (new.start, new.placement):
+        if old and old.job is not job:
+            if not new or (old.start, old.job.rank) < (new.start, job.rank):
+                old.no_sooner_as[job] = version
+                return
+            new.no_sooner_as[old.job] = old.version
+        elif old and new and (old.start, old.placement) == (new.start, new.placement):
             old.version, old.effort = new.version, new.effort
             return
         self.has_moved |= self._timetable.remove(job.id)
@@ -116,6 +152,9 @@ class Plan:
             self._timetable.add(new)
             self._last_rank = max(job.rank, self._last_rank or job.rank)
         self._scheduling.expect(job, Forecast(new.start, new.placement) if new else None)
+        if old and old.job is job and not (new and new.start <= old.start):
+            for other in filter(self._scheduling.could_run, old.no_sooner_as):
+                yield from self._reserve(other)
 
     def _earliest(self, job: WaitingJob) -> Work:
         """Returns a Reservation, or None. Nodes whose jobs will not end are a last resort."""

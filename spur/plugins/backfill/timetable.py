@@ -1,9 +1,10 @@
 """When each node's jobs end, and what is reserved on it."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import attrgetter, or_
 from typing import NamedTuple
@@ -13,6 +14,10 @@ from sortedcontainers import SortedList
 from spur.api import Holding, Placement, Scheduling, WaitingJob, Work
 
 _START = attrgetter("start")
+
+
+def nodes_in(placement: Placement) -> list[int]:
+    return [holding.node for held in placement.components for holding in held]
 
 
 @dataclass(eq=False)
@@ -25,9 +30,11 @@ class Reservation:
     """Of the plan, when it was last known to be the earliest."""
     effort: int = 0
     """What it took to find."""
+    no_sooner_as: dict[WaitingJob, int] = field(default_factory=dict)
+    """The job in its other partitions, each with the version at which that was found."""
 
     def nodes(self) -> list[int]:
-        return [holding.node for held in self.placement.components for holding in held]
+        return nodes_in(self.placement)
 
 
 class _ByStart(NamedTuple):
@@ -95,6 +102,10 @@ class Timetable:
     def nodes_ending(self, after: float, until: float) -> set[int]:
         bounds = (after, self.scheduling.node_count), (until, self.scheduling.node_count)
         return {node for _, node in self.ends.irange(*bounds) if node >= 0}
+
+    def first_end_after(self, time: float) -> float:
+        index = self.ends_up_to(time)
+        return self.ends[index][0] if index < len(self.ends) else math.inf
 
     def ends_up_to(self, time: float) -> int:
         return self.ends.bisect_right((time, self.scheduling.node_count))

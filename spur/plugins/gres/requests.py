@@ -34,7 +34,11 @@ def demands(
 ) -> list[DeviceDemand]:
     """A step has no partition. Raises Refusal."""
     try:
-        parse_binding(asked.tres_bind)
+        if strangers := parse_binding(asked.tres_bind).keys() - {
+            GPU,
+            *map(str.lower, config.gres_types),
+        }:
+            raise ValueError(f"the binding is for {min(strangers)[:40]}, which is not in GresTypes")
         rules = _rules(asked, config)
         wanted = list(_counted(asked, config, is_step=partition is None))
         _check_names(asked, wanted)

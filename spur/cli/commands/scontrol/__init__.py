@@ -38,6 +38,7 @@ class _Command(NamedTuple):
 
 
 async def _ping(session: Session, values: Values, operands: list[str]) -> int:
+    session.waits_for_front = False
     try:
         await session.call(calls.Ping(), calls.Done)
     except NoAnswer:
