@@ -3,9 +3,18 @@
 from spur.conf.gres import ENVIRONMENT_FLAGS, SLICE_NAMES, gres_totals, parse_gres
 from spur.conf.hostlist import compress_numbers, expand_numbers
 from spur.conf.hostlist import expand as expand_hosts
+from spur.conf.lines import LineReader, Pair, Report
 from spur.conf.model import Config, GresCount, GresRecord, NodeConfig, PartitionConfig
 from spur.conf.text import printable
-from spur.conf.units import UNLIMITED, format_duration, format_mib, parse_minutes
+from spur.conf.units import (
+    UNLIMITED,
+    format_duration,
+    format_mib,
+    parse_count,
+    parse_flag,
+    parse_minutes,
+)
+from spur.host.containment import Claim, ContainedStep, Container
 from spur.host.devices import (
     Binding,
     Chosen,
@@ -18,9 +27,12 @@ from spur.host.devices import (
 )
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.guide import FieldGuide, FunctionGuide, ScriptGuide
+from spur.host.history import History, HistoryQuery, RunRecord, StepRecord
 from spur.host.hook_calls import VERBOSE, ActionFailed, ScriptError, TryAgain, UnusableResult
 from spur.host.hookspecs import SPECS as HOOK_SPECS
 from spur.host.hookspecs import hookimpl
+from spur.host.mpi import MpiServer, MpiStep
+from spur.host.node_messages import Consumption
 from spur.host.placement import ClusterView, Demand, Share, Usage
 from spur.host.plugins import NOT_THERE, Plugin
 from spur.host.scheduling import (
@@ -50,8 +62,12 @@ __all__ = [
     "ActionFailed",
     "Binding",
     "Chosen",
+    "Claim",
     "ClusterView",
     "Config",
+    "Consumption",
+    "ContainedStep",
+    "Container",
     "Demand",
     "Device",
     "DeviceDemand",
@@ -62,13 +78,19 @@ __all__ = [
     "FunctionGuide",
     "GresCount",
     "GresRecord",
+    "History",
+    "HistoryQuery",
     "Holding",
     "JobRequest",
     "JobView",
+    "LineReader",
+    "MpiServer",
+    "MpiStep",
     "News",
     "NodeConfig",
     "NodeShare",
     "Origin",
+    "Pair",
     "PartitionConfig",
     "PartitionView",
     "Placement",
@@ -76,12 +98,15 @@ __all__ = [
     "ProgramFailed",
     "Rank",
     "Refusal",
+    "Report",
     "Resources",
+    "RunRecord",
     "Scheduling",
     "ScriptError",
     "ScriptGuide",
     "Share",
     "Sketch",
+    "StepRecord",
     "StepView",
     "Store",
     "StoreError",
@@ -102,6 +127,8 @@ __all__ = [
     "hookimpl",
     "interpreter_problem",
     "members",
+    "parse_count",
+    "parse_flag",
     "parse_gres",
     "parse_minutes",
     "printable",

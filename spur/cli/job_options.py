@@ -1,16 +1,14 @@
 """The options that describe a job, shared by sbatch, `#SBATCH` lines and srun."""
 
 import itertools
-import os
-import pwd
-import re
 import socket
 from functools import partial
 
 from msgspec.structs import replace
 
+from spur.cli.export import EXPORT_OPTIONS
 from spur.cli.options import Option, Values, unsupported
-from spur.cli.placement_options import MEMORY_OPTIONS, PLACEMENT_OPTIONS, echoed, resources
+from spur.cli.placement_options import MEMORY_OPTIONS, PLACEMENT_OPTIONS, resources
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_moment, parse_warning
 from spur.cli.views.facts import Viewer
@@ -20,8 +18,7 @@ from spur.host.calls import Estimate, Submit
 from spur.host.errors import Refusal
 from spur.host.specs import MAIL_EVENTS, JobSpec
 
-_NEVER_DUE = ("INVALID_DEPEND", "STAGE_OUT", "ARRAY_TASKS")
-_EXPORTED = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""")
+_NEVER_DUE = ("STAGE_OUT",)
 _SUBMIT_LINE_LENGTH = 4096
 
 
@@ -37,7 +34,7 @@ JOB_OPTIONS = [
     Option("-D --chdir=DIR", "run in this directory"),
     Option("--comment=TEXT", "record a note with the job"),
     Option("-e --error=FILE", "where errors go, if not with the output", variable="SBATCH_ERROR"),
-    Option("--export=NAMES", "pass on ALL variables, NONE, or these", variable="SBATCH_EXPORT"),
+    *EXPORT_OPTIONS,
     Option("--extra=TEXT", "record text for the site's hooks with the job"),
     Option("-H --hold", "wait for `scontrol release`"),
     Option("-i --input=FILE", "where input comes from", variable="SBATCH_INPUT"),
@@ -76,7 +73,7 @@ JOB_OPTIONS = [
         --consolidate-segments --container=$SBATCH_CONTAINER --container-id= --cpu-freq=
         --deadline= --delay-boot= -d,--dependency= -L,--licenses= --mcs-label=
         --mem-bind=$SBATCH_MEM_BIND --mem-update= -k,--no-kill[=]$SBATCH_NO_KILL --oom-kill-step[=]
-        --priority= --profile=$SBATCH_PROFILE --propagate[=] --reboot
+        --priority= --profile=$SBATCH_PROFILE --reboot
         --reservation=$SBATCH_RESERVATION --resources= --resv-ports[=] --runtime= --segment=
         --spread-segments --stepmgr --switches= --time-min=
     """),
@@ -141,36 +138,3 @@ async def print_estimate(session: Session, request: Submit) -> int:
 
 def appends(values: Values) -> bool | None:
     return values["open-mode"].startswith("A") if "open-mode" in values else None
-
-
-def exported_environment(session: Session, values: Values) -> bytes:
-    """What `--export` lets through, and the options that Slurm echoes."""
-    export = values.get("export", "ALL")
-    added: dict[str, str | None] = {**echoed(values)}
-    base = session.raw_environment.rstrip(b"\0")
-    if export.upper() != "ALL":
-        added["SLURM_EXPORT_ENV"] = export if session.name == "sbatch" else None
-        items = [item.replace("'", "").replace('"', "") for item in _EXPORTED.findall(export)]
-        if "ALL" not in map(str.upper, items):
-            base = b""
-            added |= _login_variables(session) if export.upper() != "NIL" else {}
-            added |= {
-                k: v
-                for k, v in session.environment.items()
-                if k.startswith("SLURM") and k not in added
-            }
-        for name, has_value, value in (item.partition("=") for item in items):
-            if has_value or name in session.environment:
-                added[name] = value if has_value else session.environment[name]
-    texts = (f"{name}={value}" for name, value in added.items() if value is not None)
-    return b"\0".join((base, *(text.encode(errors="surrogateescape") for text in texts)))
-
-
-def _login_variables(session: Session) -> dict[str, str]:
-    name = session.user.name
-    variables = {"USER": name, "LOGNAME": name, "PATH": f"/usr/local/bin:{os.defpath}"}
-    try:
-        entry = pwd.getpwuid(session.user.uid)
-    except KeyError:
-        return variables
-    return variables | {"HOME": entry.pw_dir, "SHELL": entry.pw_shell}

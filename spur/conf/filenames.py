@@ -10,10 +10,13 @@ _MAX_PADDING = 10
 _PATH_MAX = 4096
 
 
-def job_fields(job_id: int, sluid: str, name: str, user: str) -> dict[str, int | str]:
+def job_fields(
+    job_id: int, sluid: str, name: str, user: str, array_place: tuple[int, int] | None
+) -> dict[str, int | str]:
     """The values that a job's own steps agree on, with those of the batch step."""
-    fields: dict[str, int | str] = {"j": job_id, "A": job_id, "J": job_id, "a": NO_ARRAY_TASK}
-    return fields | {"b": NO_ARRAY_TASK % 10, "S": sluid, "x": name, "u": user, "s": "batch"}
+    array_id, task = array_place or (job_id, NO_ARRAY_TASK)
+    fields: dict[str, int | str] = {"j": job_id, "A": array_id, "J": job_id, "a": task}
+    return fields | {"b": task % 10, "S": sluid, "x": name, "u": user, "s": "batch"}
 
 
 def expand(pattern: str, fields: Mapping[str, int | str]) -> str:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
+from spur.conf.hostlist import expand_numbers
 from spur.conf.model import Config, HookSettings, Severity
 from spur.conf.schema import Key, Schema, Unhonoured, Unsupported, choice, ignored, unsafe, words
 from spur.conf.units import parse_count, parse_flag, parse_mib, parse_mib_limit
@@ -20,6 +22,7 @@ SELECT_MODIFIERS = (
 _PROLOG_FLAGS = ("Alloc", "DeferBatch", "ForceRequeueOnFail", "NoHold", "Serial")
 _HEALTH_STATES = "ANY ALLOC CYCLE IDLE MIXED NONDRAINED_IDLE REBOOT_ONLY START_ONLY".split()  # noqa: SIM905
 
+RESOURCE_LIMITS = "AS CORE CPU DATA FSIZE MEMLOCK NOFILE NPROC RSS STACK".split()  # noqa: SIM905
 REPEATABLE = ("prolog", "epilog", "prologslurmctld", "epilogslurmctld")
 """Keys that may be given several times. Their values reach the parser one to a line."""
 
@@ -115,6 +118,38 @@ def _enforcement(text: str) -> str:
     return choice("ALL", "ANY", "NO")({"YES": "ANY", "1": "ANY", "0": "NO"}.get(text.upper(), text))
 
 
+def _history_type(text: str) -> str:
+    name, default = _plugin("accounting_storage")(text), "accounting_storage/sqlite"
+    if name.rpartition("/")[2] in ("slurmdbd", "mysql", "filetxt"):
+        raise Unsupported(Severity.NOTICE, "Spur keeps history itself: remove it", default)
+    return default if name.endswith("/none") else name
+
+
+def _private_data(text: str) -> tuple[str, ...]:
+    """Of the things that Spur does not have, there is nothing to hide."""
+    kinds = "ACCOUNTS CLOUD EVENTS JOBS NODES NONE PARTITIONS RESERVATIONS USAGE USERS".split()  # noqa: SIM905
+    return tuple(choice(*kinds)(word).lower() for word in words(text))
+
+
+def _limit_names(text: str) -> tuple[str, ...]:
+    return tuple(map(choice("ALL", "NONE", *RESOURCE_LIMITS), words(text)))
+
+
+def _exit_codes(text: str) -> tuple[int, ...]:
+    return tuple(parse_count(str(code), 1, 255) for code in expand_numbers(text)) if text else ()
+
+
+def _proctrack(text: str) -> bool:
+    name = choice("CGROUP", "LINUXPROC", "PGID")(text.lower().removeprefix("proctrack/"))
+    return name == "CGROUP"
+
+
+def _default_mpi(text: str) -> str:
+    if (name := text.lower().removeprefix("mpi/")).startswith(("pmix", "cray", "openmpi")):
+        raise Unsupported(Severity.NOTICE, "Spur has pmi2 only: use that, or mpirun", "none")
+    return name or "none"
+
+
 def _controller(text: str) -> str:
     if not re.fullmatch(r"[\w.,-]+(\([\w.:-]+\))?", text):
         raise ValueError("expected a host name, or name(address)")
@@ -124,6 +159,7 @@ def _controller(text: str) -> str:
 SETTINGS = Schema(
     [
         Key("AccountingStorageTRES", "accounted_tres", _accounted_tres),
+        Key("AccountingStorageType", "history_type", _history_type),
         Key("AllowSpecResourcesUsage", "allows_spare_cores", parse_flag),
         Key("ClusterName", "cluster_name", str.lower),
         Key("ControlAddr", "controller_address"),
@@ -150,6 +186,7 @@ SETTINGS = Schema(
         Key("KillWait", "kill_wait_s", _short, "sec"),
         Key("MailDomain", "mail_domain"),
         Key("MailProg", "mail_program"),
+        Key("MaxArraySize", "max_array_size", partial(parse_count, most=4_000_001)),
         Key("MaxBatchRequeue", "max_batch_requeue", parse_count),
         Key("MaxJobCount", "max_job_count", _positive),
         Key("MaxMemPerCPU", "max_memory_per_cpu_mib", parse_mib_limit),
@@ -158,11 +195,18 @@ SETTINGS = Schema(
         Key("MaxTasksPerNode", "max_tasks_per_node", partial(_positive, most=65533)),
         Key("MessageTimeout", "message_timeout_s", partial(_positive, most=600), "sec"),
         Key("MinJobAge", "min_job_age_s", parse_count, "sec"),
+        Key("MpiDefault", "default_mpi", _default_mpi),
+        Key("PrivateData", "private_data", _private_data),
+        Key("ProctrackType", "tracks_by_cgroup", _proctrack),
         Key("Prolog", "node_prolog", _programs),
         Key("PrologEpilogTimeout", "prolog_epilog_timeout_s", _short, "sec"),
         Key("PrologFlags", "prolog_flags", _prolog_flags),
         Key("PrologSlurmctld", "controller_prolog", _programs),
         Key("PrologTimeout", "prolog_timeout_s", _short, "sec"),
+        Key("PropagateResourceLimits", "propagated_limits", _limit_names),
+        Key("PropagateResourceLimitsExcept", "unpropagated_limits", _limit_names),
+        Key("RequeueExit", "requeue_exits", _exit_codes),
+        Key("RequeueExitHold", "requeue_hold_exits", _exit_codes),
         Key("ReturnToService", "return_to_service", partial(parse_count, most=2)),
         Key("SchedulerType", "scheduler_type", _plugin("sched")),
         Key("SelectType", "select_type", _select_type),
@@ -187,31 +231,21 @@ SETTINGS = Schema(
         Key("StateStoreType", "store_type", _plugin("store")),
         Key("SwitchType", "switch_types", _plugins("switch")),
         Key("TaskEpilog", "task_epilog"),
+        Key("TaskPlugin", "task_plugins", _plugins("task")),
         Key("TaskProlog", "task_prolog"),
         Key("TmpFS", "tmp_dir"),
+        Key("WaitTime", "wait_time_s", _short, "sec"),
     ],
     [
         unsafe("""
             AccountingStorageEnforce CliFilterPlugins DisableRootJobs JobContainerType MCSPlugin
             NamespaceType PlugStackConfig UsePAM VSizeFactor
         """),
-        unsafe("PrivateData")._replace(harmless=("", "none", "cloud")),
-        Unhonoured(
-            "TaskPlugin",
-            Severity.UNSAFE,
-            "Spur does not confine tasks to their cores, memory or devices: use task/none",
-        ),
         Unhonoured(
             "AuthInfo AuthType CredType CryptoType TLSParameters TLSType",
             Severity.NOTICE,
             "Spur always authenticates with slurm.key over TLS, and needs no munge: remove it",
             harmless=("slurm",),
-        ),
-        Unhonoured(
-            "ProctrackType",
-            Severity.NOTICE,
-            "each step's supervisor tracks all its processes as their subreaper: remove it",
-            harmless=("linuxproc", "pgid"),
         ),
         Unhonoured(
             "PriorityType",
@@ -240,26 +274,26 @@ SETTINGS = Schema(
         ignored("""
             AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
             AccountingStorageParameters AccountingStoragePass AccountingStoragePort
-            AccountingStorageType AccountingStorageUser AccountingStoreFlags
+            AccountingStorageUser AccountingStoreFlags
             AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType
             AcctGatherNodeFreq AcctGatherProfileType AuthAltParameters AuthAltTypes
             BatchStartTimeout BcastExclude BcastParameters BurstBufferType CertgenParameters
             CertgenType CertmgrParameters CertmgrType CliFilterParameters CommunicationParameters
             CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters
-            DefRuntimePlugin DependencyParameters EioTimeout EpilogMsgTime FairShareDampeningFactor
+            DefRuntimePlugin EioTimeout EpilogMsgTime FairShareDampeningFactor
             FederationParameters GpuFreqDef GroupUpdateForce GroupUpdateTime HashPlugin
             HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency
             JobAcctGatherParams JobAcctGatherType JobCompHost JobCompLoc JobCompParams JobCompPass
             JobCompPassScript JobCompPort JobCompType JobCompUser LaunchParameters LicenseParameters
-            Licenses LogTimeFormat MCSParameters MaxArraySize MaxDBDMsgs MaxJobId MaxNodeCount
-            MetricsAuthUsers MetricsParameters MetricsType MpiDefault MpiParams NodeFeaturesPlugins
+            Licenses LogTimeFormat MCSParameters MaxDBDMsgs MaxJobId MaxNodeCount
+            MetricsAuthUsers MetricsParameters MetricsType MpiParams NodeFeaturesPlugins
             OverTimeLimit PrEpParameters PrEpPlugins PreemptExemptTime PreemptMode PreemptParameters
             PreemptType PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags
             PriorityMaxAge PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin
             PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare
             PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES
-            PropagatePrioProcess PropagateResourceLimits PropagateResourceLimitsExcept RebootProgram
-            ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate
+            PropagatePrioProcess RebootProgram
+            ReconfigFlags ResumeFailProgram ResumeProgram ResumeRate
             ResumeTimeout ResvEpilog ResvOverRun ResvProlog SchedulerTimeSlice ScronParameters
             SerializerParameters SerializerPlugins SlurmSchedLogFile SlurmSchedLogLevel
             SlurmctldHttpAuthParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg
@@ -267,13 +301,16 @@ SETTINGS = Schema(
             SlurmrestdHttpAuthParameters SlurmrestdParameters SlurmstepdParameters SuspendExcNodes
             SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTimeout
             SwitchParameters TCPTimeout TaskPluginParam TopologyParam TopologyPlugin
-            TrackWCKey UnkillableStepProgram UnkillableStepTimeout UrlParserType WaitTime
+            TrackWCKey UnkillableStepProgram UnkillableStepTimeout UrlParserType
             X11Parameters
         """),
     ],
 )
 
 PARAMETER_LISTS = {
+    "DependencyParameters": Schema(
+        [Key("kill_invalid_depend", "kill_invalid_dependents", parse_flag)]
+    ),
     "SchedulerParameters": Schema(
         [
             Key("bf_max_job_test", "backfill_depth", partial(_positive, most=1_000_000)),
@@ -296,11 +333,18 @@ PARAMETER_LISTS = {
 """Keys whose value is itself a list of `name[=value]`."""
 
 
+_SHOWN_AS: dict[str, Callable[[Any], str]] = {
+    "ProctrackType": lambda by_cgroup: "proctrack/" + ("cgroup" if by_cgroup else "linuxproc"),
+    "SrunPortRange": "{0[0]}-{0[1]}".format,
+}
+
+
 def show(config: Config) -> Iterator[tuple[str, str]]:
     """The settings in force, as `scontrol show config` lists them."""
     for key in SETTINGS.keys.values():
         if not key.name.startswith("Control"):
             name, value = key.name.replace("ctldHost", "ctldHost[0]"), _value(config, key)
+            value = _SHOWN_AS[key.name](value) if key.name in _SHOWN_AS else value
             yield name, f"{_shown(value)} {key.unit * (value is not None)}".rstrip()
     for name, schema in PARAMETER_LISTS.items():
         keys = schema.keys.values()
@@ -327,8 +371,6 @@ def _shown(value: object) -> str:
     match value:
         case bool():
             return "yes" if value else "no"
-        case (int() as first, int() as last):
-            return f"{first}-{last}"
         case tuple():
-            return ",".join(value) or "(null)"
+            return ",".join(map(str, value)) or "(null)"
     return "(null)" if value in (None, "") else str(value)

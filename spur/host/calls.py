@@ -5,21 +5,15 @@ import enum
 from spur.conf.model import PartitionState, Value
 from spur.host.hook_calls import CallRecord
 from spur.host.node_messages import HostInfo, Vitals
+from spur.host.readings import ReadingAnswer, ReadingRequest
 from spur.host.records import Job, Node, Partition, Step
+from spur.host.specs import JobRef as JobRef
 from spur.host.specs import JobSpec, StepSpec, User
 from spur.host.views import JobRequest
 
 
 class Tagged(Value, frozen=True, tag=True):
     """A member of a union, told from the others by its class name."""
-
-
-class JobRef(Value, frozen=True):
-    """`7`, `7+1` or `7.0`. The id of a group's leader, alone, stands for the whole group."""
-
-    id: int
-    component: int | None = None
-    step_id: int | None = None
 
 
 class Submit(Tagged, frozen=True):
@@ -37,6 +31,13 @@ class CreateStep(Tagged, frozen=True):
     environment: bytes
     wait: bool = False
     """Wait for resources that other steps hold, in place of being refused."""
+
+
+class EndAllocation(Tagged, frozen=True):
+    """salloc's command has ended, with this wait status."""
+
+    job_id: int
+    status: int = 0
 
 
 class SignalScope(enum.IntEnum):
@@ -120,6 +121,16 @@ class ListJobs(Tagged, frozen=True):
     steps: bool = False
 
 
+class ShowVariables(Tagged, frozen=True):
+    """What salloc is to set for its command, once the job is running."""
+
+    job_id: int
+
+
+class ShowScript(Tagged, frozen=True):
+    job: JobRef
+
+
 class ListNodes(Tagged, frozen=True):
     names: str | None = None
 
@@ -161,9 +172,11 @@ class Abandon(Tagged, frozen=True):
 
 
 JobControl = Cancel | Signal | HoldJobs | Release | Requeue | UpdateJobs
-Mutation = Submit | CreateStep | JobControl | UpdateNodes | UpdatePartition | UnstickHooks
-Query = Ping | ShowConfig | ListJobs | ListNodes | ListHooks
-Errand = Reconfigure | RecallHooks
+Mutation = (
+    Submit | CreateStep | EndAllocation | JobControl | UpdateNodes | UpdatePartition | UnstickHooks
+)
+Query = Ping | ShowConfig | ShowVariables | ShowScript | ListJobs | ListNodes | ListHooks
+Errand = Reconfigure | RecallHooks | ReadingRequest
 """These need files, so the shell answers them."""
 Request = Mutation | Query | Explain | Errand | WaitForJob | WaitForStep | Shutdown | Abandon
 
@@ -208,6 +221,16 @@ class Verdicts(Tagged, frozen=True):
 
 class Settings(Tagged, frozen=True):
     values: dict[str, str]
+
+
+class Variables(Tagged, frozen=True):
+    values: dict[str, str | None]
+    """None removes one."""
+
+
+class BatchScript(Tagged, frozen=True):
+    job_id: int
+    text: bytes
 
 
 class NodeStatus(Value, frozen=True):
@@ -309,6 +332,9 @@ Answer = (
     | StepCreated
     | Verdicts
     | Settings
+    | Variables
+    | BatchScript
+    | ReadingAnswer
     | Listing
     | OutstandingCalls
     | RecordedCalls

@@ -12,6 +12,7 @@ import pluggy
 
 from spur.conf.model import Config, NodeConfig, PartitionConfig
 from spur.host import hookspecs
+from spur.host.containment import ContainedStep, Container
 from spur.host.devices import (
     MAX_DEVICE_DEMANDS,
     Chosen,
@@ -22,7 +23,9 @@ from spur.host.devices import (
     merged,
 )
 from spur.host.errors import CannotRun, ErrorCode, PluginFault, Refusal
+from spur.host.history import History
 from spur.host.hook_calls import GATES
+from spur.host.mpi import MpiServer, MpiStep
 from spur.host.placement import ClusterView, Demand, Share
 from spur.host.plugin_state import PluginState, Writes
 from spur.host.scheduling import Forecast, News, Scheduling, WaitingJob
@@ -34,12 +37,16 @@ _INLINE = (
     *("check_config", "open_store", "select_nodes", "nodes_changed", "admit_job", "job_ended"),
     *("node_devices", "device_demands", "describe_devices", "device_environment"),
     *("task_environment", "revalidate", "detect_devices", "schedule_jobs", "estimate_start"),
+    *("open_history", "contain_step", "serve_mpi"),
 )
 _NEEDED = {
     "switch": ("switch_",),
     "job_submit": GATES,
     "select": ("select_nodes",),
     "sched": ("schedule_jobs",),
+    "accounting_storage": ("open_history",),
+    "task": ("contain_step",),
+    "mpi": ("serve_mpi",),
 }
 
 
@@ -83,6 +90,18 @@ class Hooks:
         if store is None:
             raise CannotRun("no plugin offers a store: check StateStoreType")
         return store
+
+    def open_history(self) -> History | None:
+        history: History | None = self._call("open_history", object)
+        return history
+
+    def contain_step(self, step: ContainedStep) -> list[Container]:
+        containers: list[Container] = self._call("contain_step", object, step=step)
+        return containers
+
+    def serve_mpi(self, step: MpiStep) -> MpiServer | None:
+        server: MpiServer | None = self._call("serve_mpi", object, step=step)
+        return server
 
     def select_nodes(self, demand: Demand, candidates: int, view: ClusterView) -> Sequence[Share]:
         return self._items(

@@ -21,7 +21,10 @@ from typing import Any
 import pluggy
 
 from spur.conf.model import NodeConfig, PartitionConfig
+from spur.host.containment import ContainedStep, Container
 from spur.host.devices import Chosen, Device, DeviceDemand, FoundDevice, Survey
+from spur.host.history import History
+from spur.host.mpi import MpiServer, MpiStep
 from spur.host.placement import ClusterView, Demand, Share
 from spur.host.scheduling import News, Scheduling, WaitingJob, Work
 from spur.host.specs import Resources, User
@@ -47,6 +50,11 @@ def check_node() -> Sequence[str] | None:
 @hookspec(firstresult=True)
 def open_store(discard: bool) -> Store | None:
     """Open the controller's durable state. With `discard`, set what is there aside first."""
+
+
+@hookspec(firstresult=True)
+def open_history() -> History | None:
+    """Open the record of runs and steps that have ended, which sacct reads."""
 
 
 @hookspec(firstresult=True)
@@ -223,6 +231,16 @@ def switch_step_init(step: StepView, stepinfo: Any) -> Mapping[str, str | float 
 @hookspec
 def switch_step_postfini(step: StepView, stepinfo: Any) -> None:
     """Action: the step's processes are gone from this node. What would fail a step drains it."""
+
+
+@hookspec
+def contain_step(step: ContainedStep) -> Container | None:
+    """Hold a step to its share of a node. Called in its supervisor, before any task starts."""
+
+
+@hookspec(firstresult=True)
+def serve_mpi(step: MpiStep) -> MpiServer | None:
+    """Answer the tasks of a step with `--mpi`. Called in its supervisor, before any starts."""
 
 
 @hookspec

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from spur.conf.model import HookSettings, Value
+from spur.host.containment import Claim
 from spur.host.devices import Survey
 from spur.host.hook_calls import CallKey, CallRecord, HookCall
 from spur.host.specs import Script, User
@@ -28,6 +29,35 @@ class Vitals(Value, frozen=True, tag=True):
     free_memory_mib: int = 0
 
 
+class Consumption(Value, frozen=True):
+    """What some tasks have used, with all that they started."""
+
+    tasks: int = 0
+    user_cpu_s: float = 0
+    system_cpu_s: float = 0
+    peak_memory_bytes: int = 0
+    """The most that any one task had resident."""
+    peak_rank: int = 0
+    peak_node: str = ""
+    summed_peaks_bytes: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+
+    def __add__(self, other: "Consumption") -> "Consumption":
+        largest = self if self.peak_memory_bytes >= other.peak_memory_bytes else other
+        return Consumption(
+            self.tasks + other.tasks,
+            self.user_cpu_s + other.user_cpu_s,
+            self.system_cpu_s + other.system_cpu_s,
+            largest.peak_memory_bytes,
+            largest.peak_rank,
+            largest.peak_node,
+            self.summed_peaks_bytes + other.summed_peaks_bytes,
+            self.read_bytes + other.read_bytes,
+            self.written_bytes + other.written_bytes,
+        )
+
+
 class StepEnded(Value, frozen=True, tag=True):
     """No process of the step is left on this node."""
 
@@ -41,6 +71,8 @@ class StepEnded(Value, frozen=True, tag=True):
     """Its supervisor has gone without recording an end."""
     drain_reason: str = ""
     """The step has run, and a hook has failed to clear up after it."""
+    used: Consumption = Consumption()
+    ran_out_of_memory: bool = False
 
 
 class Register(Value, frozen=True, tag=True):
@@ -74,7 +106,14 @@ class Surveyed(Value, frozen=True, tag=True):
     survey: Survey
 
 
-Report = Register | Vitals | StepEnded | HookReport | Checked | Surveyed
+class Measured(Value, frozen=True, tag=True):
+    """The answer to Measure. It has nothing if the step does not run there."""
+
+    number: int
+    used: Consumption | None = None
+
+
+Report = Measured | Register | Vitals | StepEnded | HookReport | Checked | Surveyed
 
 
 class StepOrder(Value, frozen=True, tag=True):
@@ -106,6 +145,12 @@ class Launch(StepOrder, frozen=True):
     """Why no task may start. Only spurd sets it."""
     task_variables: tuple[dict[str, str | None], ...] = ()
     """More for each of `ranks`, if its devices are its own."""
+    array_place: tuple[int, int] | None = None
+    """The id of the job's array, and its task's."""
+    task_counts: tuple[int, ...] = ()
+    """For each of the step's nodes. A batch script has none."""
+    claim: Claim | None = None
+    """Given if TaskPlugin names a plugin, or the step has a `--cpu-bind`."""
 
 
 class SignalStep(StepOrder, frozen=True):
@@ -117,6 +162,18 @@ class Terminate(StepOrder, frozen=True):
     """SIGTERM, then SIGKILL after KillWait."""
 
     cause: str
+
+
+class Pause(StepOrder, frozen=True):
+    """Stop the step's processes, or let them go on. It may be repeated."""
+
+    is_paused: bool
+
+
+class Measure(StepOrder, frozen=True):
+    """Report what the step has used so far."""
+
+    number: int
 
 
 class Forget(StepOrder, frozen=True):
@@ -157,28 +214,15 @@ class Resurvey(Value, frozen=True, tag=True):
 
 
 Order = (
-    Resurvey | Launch | SignalStep | Terminate | Forget | Stop | CallHook | ForgetHook | Configure
+    Resurvey
+    | Launch
+    | Pause
+    | Measure
+    | SignalStep
+    | Terminate
+    | Forget
+    | Stop
+    | CallHook
+    | ForgetHook
+    | Configure
 )
-
-
-class SrunProgram(Value, frozen=True):
-    """`Launch.program` of a step of srun. The controller passes it on unread."""
-
-    argv: tuple[bytes, ...]
-    host: str
-    port: int
-    secret: bytes
-    """A supervisor proves itself with the first half, and srun with the second."""
-    work_dir: str
-    umask: int = 0o022
-    stdin: str = "all"
-    stdout: str = ""
-    stderr: str = ""
-    append: bool = False
-    label: bool = False
-    unbuffered: bool = False
-    task_prolog: str = ""
-    task_epilog: str = ""
-    prolog: str | None = None
-    """What srun runs in place of SrunProlog."""
-    epilog: str | None = None

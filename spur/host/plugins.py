@@ -83,7 +83,13 @@ def read_script(path: str) -> bytes:
 
 def picked_plugins(config: Config) -> list[str]:
     """In calling order: a site's own plugins come first, so that they can overrule."""
-    built_in = (config.store_type, config.select_type, config.scheduler_type, "gres")
+    built_in = (
+        config.store_type,
+        config.select_type,
+        config.scheduler_type,
+        "gres",
+        config.history_type,
+    )
     return list(dict.fromkeys((*hook_plugins(config), *built_in)))
 
 

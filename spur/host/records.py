@@ -5,7 +5,7 @@ import enum
 from spur.conf.model import GresRecord, NodeConfig, PartitionConfig, PartitionState, Value
 from spur.conf.units import UNLIMITED
 from spur.host.devices import Amounts, Device, Survey
-from spur.host.node_messages import StepKey
+from spur.host.node_messages import Consumption, StepKey
 from spur.host.placement import Demand, Share
 from spur.host.specs import JobSpec, StepSpec, User
 from spur.host.views import JobView
@@ -29,6 +29,8 @@ class Outcome(enum.IntEnum):
     FAILED = 5
     TIMEOUT = 6
     NODE_FAIL = 7
+    DEADLINE = 10
+    OUT_OF_MEMORY = 11
 
 
 class Hold(enum.IntEnum):
@@ -61,6 +63,19 @@ class Route(Value, frozen=True):
     def is_private(self) -> bool:
         """There are no MCS labels, so a job that asks for its own has only its user's."""
         return self.exclusive in ("USER", "MCS")
+
+
+class Dependency(Value, frozen=True):
+    """One thing that a job waits for."""
+
+    kind: str
+    job_id: int = 0
+    task: int | None = None
+    is_array: bool = False
+    delay_min: int = 0
+    met_at: float = 0
+    """Known ahead for a delay."""
+    has_failed: bool = False
 
 
 class Job(Value, frozen=True):
@@ -107,6 +122,29 @@ class Job(Value, frozen=True):
     expected_at: float = 0
     expected_nodes: str = ""
     """The scheduler's forecast. Only listings have it."""
+    array_id: int = 0
+    array_task: int | None = None
+    array_tasks: str = ""
+    """In place of that, for a row that stands for several that have never started."""
+    array_throttle: int = 0
+    """Only listings have it."""
+    awaits: tuple[Dependency, ...] = ()
+    awaits_any: bool = False
+    suspended_at: float = 0
+    """When it was last suspended or resumed."""
+    is_suspended: bool = False
+    suspended_s: float = 0
+    """Before its last resume."""
+    is_special_exit: bool = False
+    cancelled_by: int | None = None
+
+    @property
+    def key(self) -> int:
+        return self.id
+
+    @property
+    def array_place(self) -> tuple[int, int] | None:
+        return None if self.array_task is None else (self.array_id, self.array_task)
 
     @property
     def leader_id(self) -> int:
@@ -152,7 +190,7 @@ class Job(Value, frozen=True):
 
     @property
     def is_batch(self) -> bool:
-        return self.spec.step is None
+        return self.spec.step is None and not self.spec.is_allocation
 
     @property
     def is_active(self) -> bool:
@@ -191,6 +229,14 @@ class Step(Value, frozen=True):
     """Why it is being ended, as its output will say."""
     status: int = 0
     problem: str = ""
+    memory_mib: int = 0
+    gres: str = ""
+    """What it holds over all its nodes, such as `gpu:a100:4`."""
+    used: Consumption = Consumption()
+    """By the parts that have ended."""
+    ran_out_of_memory: bool = False
+    ended_at: float = 0
+    """Only a past step has it."""
 
     @property
     def key(self) -> StepKey:
@@ -209,6 +255,8 @@ class Part(Value, frozen=True):
     memory_mib: int = 0
     devices: int = 0
     amounts: Amounts = ()
+    cpu_ids: bytes = b""
+    """A little-endian set. Empty for all the job's."""
 
     @property
     def step_key(self) -> StepKey:
@@ -316,6 +364,21 @@ class PluginRow(Value, frozen=True):
     value: bytes
 
 
+class Array(Value, frozen=True):
+    """What the tasks of a job array have in common. It exists while any of their rows does."""
+
+    id: int
+    count: int
+    first: int
+    last: int
+    stride: int
+    throttle: int = 0
+    worst_status: int = 0
+    has_failure: bool = False
+    """These two are of the tasks whose rows are gone."""
+    has_begun: bool = False
+
+
 class Counters(Value, frozen=True):
     next_job_id: int = 1
     last_sluid: int = 0
@@ -334,6 +397,10 @@ class Changes(Value, frozen=True):
     blobs: dict[bytes, bytes | None] = {}
     counters: dict[str, Counters | None] = {}
     plugin_rows: dict[tuple[str, str], PluginRow | None] = {}
+    arrays: dict[int, Array | None] = {}
+    past_runs: dict[int, Job | None] = {}
+    """By SLUID: each as it ended, until the history plugin has it."""
+    past_steps: dict[StepKey, Step | None] = {}
 
 
 TABLES = Changes.__struct_fields__

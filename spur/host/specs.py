@@ -6,6 +6,7 @@ from spur.conf.model import Value
 MAIL_EVENTS = (
     *("BEGIN", "END", "FAIL", "REQUEUE"),
     *("TIME_LIMIT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50"),
+    *("INVALID_DEPEND", "ARRAY_TASKS"),
 )
 
 
@@ -13,6 +14,18 @@ class User(Value, frozen=True):
     uid: int
     gid: int
     name: str
+
+
+class JobRef(Value, frozen=True):
+    """`7`, `7+1`, `7_[1-3]` or `7.0`. The id of a group's leader or an array stands for it all."""
+
+    id: int
+    component: int | None = None
+    step_id: int | None = None
+    tasks: str = ""
+    """Of an array, as ranges."""
+    sluid: int = 0
+    """In place of the id."""
 
 
 class Distribution(Value, frozen=True):
@@ -105,6 +118,12 @@ class StepSpec(Value, frozen=True):
     time_limit_min: int | None = None
     srun_host: str = ""
     srun_pid: int = 0
+    is_external: bool = False
+    """It runs another launcher's daemons: one on each node, beside all other steps."""
+    cpu_bind: str = ""
+    """As srun takes it. The nodes give it its meaning."""
+    first_node: int = 0
+    """`--relative`."""
 
 
 class WarningSignal(Value, frozen=True):
@@ -133,9 +152,17 @@ class JobSpec(Value, frozen=True):
     script: Script = Script()
     step: StepSpec | None = None
     """The step that srun submitted the job for, run in place of a script."""
+    is_allocation: bool = False
+    """Nothing is launched, and salloc says when it is over."""
     partition: str = ""
     time_limit_min: int | None = None
     begin_at: float = 0
+    finish_by: float = 0
+    """`--deadline`."""
+    array: str = ""
+    """As sbatch takes it. A job's row has its own tasks in place of this."""
+    dependency: str = ""
+    kill_on_invalid_dependency: bool | None = None
     nice: int = 0
     priority: int | None = None
     """Only a hook or an operator sets it."""

@@ -137,7 +137,7 @@ class Agent:
                 if self._stream:
                     self._stream.close()
             case _:
-                self._steps.forward(order)
+                self._steps.forward(order)  # type: ignore[arg-type]
 
     def _report(self, report: Report) -> None:
         if self._stream:

@@ -9,15 +9,16 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from spur import frames
 from spur.frames import FromSrun, ToSrun
-from spur.host.node_messages import Launch, SrunProgram
+from spur.host.node_messages import Launch
+from spur.host.srun_program import SrunProgram
 from spur.node.stdio import Interests
-from spur.node.tasks import CannotStart, Launcher, write_if_regular
+from spur.node.tasks import CannotStart, Launcher, Wiring, write_if_regular
 
 _CONNECT_TIMEOUT_S = 60
 _WELCOME_BYTES = 400
@@ -48,7 +49,6 @@ class SrunLink:
 
         If `orders` turns readable before srun has answered, the step is given up.
         """
-        self.argv: Sequence[bytes] = program.argv
         self._launcher, self._launch, self._program, self._obey = launcher, launch, program, obey
         self._outputs: dict[int, _Pipe] = {}
         self._inputs: dict[int, memoryview] = {}
@@ -58,7 +58,10 @@ class SrunLink:
         self._reader = frames.FrameReader()
         self._socket: socket.socket | None = self._connect(node, orders)
 
-    def open_for(self, rank: int) -> list[int]:
+    def open_for(self, rank: int) -> Wiring:
+        return Wiring(self._program.argv, self._stdio_for(rank))
+
+    def _stdio_for(self, rank: int) -> list[int]:
         program = self._program
         stdin = self._open_input(rank)
         stdout = self._open_output(rank, program.stdout, ToSrun.OUTPUT)

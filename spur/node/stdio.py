@@ -1,21 +1,19 @@
 """Where a step's tasks read and write: files for a batch script, srun for any other step."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from spur.host.specs import Script
-from spur.node.tasks import Launcher, write_if_regular
+from spur.node.tasks import Launcher, Wiring, write_if_regular
 
 Interests = dict[int, tuple[int, Callable[[], object]]]
 """For each descriptor, the poll events to wait for and what to do then."""
 
 
 class Stdio(Protocol):
-    argv: Sequence[bytes]
-
-    def open_for(self, rank: int) -> list[int]:
-        """A task's three descriptors, for the caller to close. Raises CannotStart."""
+    def open_for(self, rank: int) -> Wiring:
+        """Raises CannotStart."""
 
     def complain(self, line: bytes) -> None:
         """Add a line of the supervisor's own to the step's errors."""
@@ -30,15 +28,15 @@ class Stdio(Protocol):
 
 class BatchFiles:
     def __init__(self, launcher: Launcher, script: Script, path: str) -> None:
-        self.argv: Sequence[bytes] = [os.fsencode(path), *script.arguments]
+        self._argv = [os.fsencode(path), *script.arguments]
         stdout = launcher.open_output(script.stdout, 0, append=bool(script.append))
         self._stderr = stdout
         if script.stderr:
             self._stderr = launcher.open_output(script.stderr, 0, append=bool(script.append))
         self._stdio = launcher.open_input(script.stdin, 0), stdout, self._stderr
 
-    def open_for(self, rank: int) -> list[int]:
-        return [os.dup(descriptor) for descriptor in self._stdio]
+    def open_for(self, rank: int) -> Wiring:
+        return Wiring(self._argv, [os.dup(descriptor) for descriptor in self._stdio])
 
     def complain(self, line: bytes) -> None:
         write_if_regular(self._stderr, line)

@@ -11,16 +11,18 @@ import resource
 import select
 import signal
 import time
+from functools import partial
 
 import msgspec
 
 from spur import frames
-from spur.host.node_messages import Launch, SignalStep, SrunProgram, StepEnded, Terminate
+from spur.host.node_messages import Launch, SignalStep, StepEnded, Terminate
+from spur.host.srun_program import SrunProgram
 from spur.node.spool import Spool
 from spur.node.srun_link import SrunLink
 from spur.node.stdio import BatchFiles, Stdio
 from spur.node.task_programs import TaskPrograms
-from spur.node.tasks import CannotStart, Launcher, NodeFacts, log_line, timestamp
+from spur.node.tasks import CannotStart, Launcher, NodeFacts, Wiring, log_line, timestamp
 from spur.process import family
 from spur.status import exit_code
 
@@ -104,22 +106,22 @@ class Supervisor:
                 self._task_ended(rank, 1 << 8)
             else:
                 self._start_task(rank, stdio[rank])
-            for descriptor in stdio.get(rank, ()):
+            for descriptor in stdio[rank].stdio if rank in stdio else ():
                 os.close(descriptor)
 
-    def _start_task(self, rank: int, stdio: list[int]) -> None:
-        argv = self._stdio.argv
+    def _start_task(self, rank: int, wiring: Wiring) -> None:
+        argv, stdio, explain = wiring.argv, wiring.stdio, partial(self._explain, wiring)
         try:
             if self._programs.prologs:
-                self._ranks[self._programs.start_task(argv, rank, stdio, self._explain)] = rank
+                self._ranks[self._programs.start_task(argv, rank, stdio, explain)] = rank
             else:
                 self._ranks[self._launcher.start(argv, rank, stdio)] = rank
         except OSError as error:
-            self._stdio.complain(self._explain(error))
+            self._stdio.complain(explain(error))
             self._task_ended(rank, (error.errno or 1) << 8)
 
-    def _explain(self, error: OSError) -> bytes:
-        what = self._stdio.argv[0].decode(errors="replace")
+    def _explain(self, wiring: Wiring, error: OSError) -> bytes:
+        what = wiring.argv[0].decode(errors="replace")
         if self._launch.script and isinstance(error, FileNotFoundError):
             interpreter = self._launch.program[2:256].partition(b"\n")[0].strip()
             what = f"bad interpreter({interpreter.decode(errors='replace')})"

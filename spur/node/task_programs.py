@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from spur.host.node_messages import Launch, SrunProgram
+from spur.host.node_messages import Launch
+from spur.host.srun_program import SrunProgram
 from spur.node.tasks import CannotStart, Launcher
 from spur.process.programs import ProgramFailed, run_program
 

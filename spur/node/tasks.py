@@ -5,7 +5,8 @@ import os
 import stat
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from spur.conf import filenames
 from spur.conf.environment import unpack
@@ -22,6 +23,18 @@ class NodeFacts(Value, frozen=True):
     config_path: str
     file_limit: int
     """The soft limit that spurd was started with, before it raised its own."""
+
+
+class Wiring(NamedTuple):
+    """How one task is started. Whoever starts it closes the descriptors."""
+
+    argv: Sequence[bytes]
+    stdio: Sequence[int]
+    inherited: Sequence[int] = ()
+    """More descriptors, which keep their numbers."""
+    variables: Mapping[str, str] = {}
+    has_terminal: bool = False
+    """Its standard input is to be its controlling terminal."""
 
 
 class CannotStart(Exception):
@@ -97,7 +110,9 @@ class Launcher:
         """With no rank, the patterns that differ from node to node stay as they are."""
         launch = self._launch
         sluid = format_sluid(launch.sluid)
-        fields = filenames.job_fields(launch.job_id, sluid, launch.job_name, self._user.name)
+        fields = filenames.job_fields(
+            launch.job_id, sluid, launch.job_name, self._user.name, launch.array_place
+        )
         if not launch.script:
             fields |= {"s": launch.step_id, "J": f"{launch.job_id}.{launch.step_id}"}
         if rank is not None:

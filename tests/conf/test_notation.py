@@ -32,4 +32,4 @@ def test_sizes(mib, text):
     [("%j_%4j_%99j_%x", "7_0007_0000000007_%u"), ("100%%_%z", "100%_%z"), (r"a\ %j", "a %j")],
 )
 def test_file_name_patterns(pattern, name):
-    assert filenames.expand(pattern, filenames.job_fields(7, "s", "%u", "owner")) == name
+    assert filenames.expand(pattern, filenames.job_fields(7, "s", "%u", "owner", None)) == name

@@ -4,7 +4,18 @@ import importlib
 
 from spur.cli.session import Failure, Session
 
-NAMES = ("sbatch", "scancel", "scontrol", "sinfo", "spur", "squeue", "srun")
+NAMES = (
+    "sacct",
+    "salloc",
+    "sbatch",
+    "scancel",
+    "scontrol",
+    "sinfo",
+    "spur",
+    "squeue",
+    "srun",
+    "sstat",
+)
 
 
 def load_all() -> None:

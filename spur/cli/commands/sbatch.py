@@ -7,10 +7,10 @@ import os
 from msgspec.structs import replace
 
 from spur.cli import directives
+from spur.cli.export import exported_environment
 from spur.cli.job_options import (
     JOB_OPTIONS,
     appends,
-    exported_environment,
     job_spec,
     overlay,
     print_estimate,

@@ -11,10 +11,10 @@ import socket
 import msgspec
 from msgspec.structs import replace
 
+from spur.cli.export import exported_environment
 from spur.cli.job_options import (
     JOB_OPTIONS,
     appends,
-    exported_environment,
     job_spec,
     overlay,
     print_estimate,
@@ -28,9 +28,9 @@ from spur.conf.units import parse_count, parse_flag
 from spur.host import calls
 from spur.host.calls import JobRef, Listing, StepCreated
 from spur.host.errors import ErrorCode, Refusal
-from spur.host.node_messages import SrunProgram
 from spur.host.records import Job, Phase
 from spur.host.specs import JobSpec, Script, StepSpec
+from spur.host.srun_program import SrunProgram
 
 _VARIABLES = {
     "SBATCH_ACCOUNT": "SLURM_ACCOUNT",

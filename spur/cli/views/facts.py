@@ -125,7 +125,9 @@ def stdio_path(job: Job, pattern: str) -> str:
         return ""
     if pattern == os.devnull or pattern.lower() == "none":
         return os.devnull
-    fields = filenames.job_fields(job.id, format_sluid(job.sluid), job.spec.name, job.user.name)
+    fields = filenames.job_fields(
+        job.id, format_sluid(job.sluid), job.spec.name, job.user.name, job.array_place
+    )
     if job.allocation:
         fields |= {"N": job.batch_host, "n": 0, "t": 0}
     return os.path.join(job.spec.work_dir, filenames.expand(pattern, fields))

@@ -82,6 +82,18 @@ def control_jobs(
     return Verdicts(tuple(refusals))
 
 
+def end_allocation(world: World, user: User, request: calls.EndAllocation) -> Done:
+    job = own_job(world, user, JobRef(request.job_id))
+    if not job.spec.is_allocation:
+        raise Refusal(ErrorCode.NOT_SUPPORTED, "the job is not salloc's")
+    if job.phase is Phase.RUNNING:
+        world.state.jobs[job.id] = job = replace(job, status=request.status & 0xFFFF)
+        steps.end_with_status(world, job, job.status)
+    else:
+        endings.end_group(world, job, Outcome.CANCELLED)
+    return Done()
+
+
 def update_partition(world: World, user: User, request: calls.UpdatePartition) -> Done:
     if not world.is_operator(user):
         raise Refusal(ErrorCode.INVALID_USER)

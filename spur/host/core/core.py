@@ -6,9 +6,10 @@ else is raised here is a fault in Spur, and the shell stops without committing.
 
 from collections.abc import Iterable
 
-from spur.host.core import actions, calling, health, nodes
+from spur.host.core import actions, calling, health, nodes, past
 from spur.host.core.desk import Desk
 from spur.host.core.events import (
+    Archived,
     Called,
     Decision,
     Disconnected,
@@ -88,6 +89,8 @@ class Core:
                 self._desk.disconnected(peer)
             case HookEnded(call, result):
                 self._hook_ended(call, result)
+            case Archived():
+                past.forget(self.world, event)
             case Reconfigured():
                 self.world.config, self.world.plan = event
                 nodes.reconfigure(self.world)

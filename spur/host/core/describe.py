@@ -56,7 +56,7 @@ def origin(spec: JobSpec, component: int | None) -> Origin:
         spec.submit_session,
         spec.command or None,
         spec.script.arguments,
-        spec.step is None,
+        spec.step is None and not spec.is_allocation,
         component,
     )
 

@@ -165,7 +165,7 @@ class Desk:
         if isinstance(request, calls.ListHooks):
             return outstanding.list_calls(world, self._gates, call.user)
         if isinstance(request, calls.Query):
-            return queries.answer(self._scheduler, world, request)
+            return queries.answer(self._scheduler, world, call.user, request)
         if isinstance(request, calls.Explain):
             self._check_room_for_inquiry(read_only)
             return prospects.explain(self._scheduler, world, control.find_job(world, request.job))
@@ -216,6 +216,8 @@ class Desk:
                     if refusal.code == ErrorCode.NODES_BUSY and request.wait:
                         return job.id
                     raise
+            case calls.EndAllocation():
+                return control.end_allocation(world, user, request)
             case calls.UpdateNodes():
                 return nodes.update_nodes(world, user, request)
             case calls.UpdatePartition():

@@ -37,13 +37,18 @@ _OF_BATCH: Variables = {
 
 
 def batch_variables(world: World, job: Job) -> Variables:
-    variables = _common(world, job)
-    variables |= _shape(job)
+    variables = allocation_variables(world, job)
     variables |= _OF_BATCH
     variables["HOSTNAME"] = job.batch_host
+    variables["SLURM_RESTART_COUNT"] = str(job.restarts)
+    return variables
+
+
+def allocation_variables(world: World, job: Job) -> Variables:
+    variables = _common(world, job)
+    variables |= _shape(job)
     variables["SLURM_JOB_EXCLUSIVE"] = job.routes[0].exclusive
     variables["SLURM_JOB_OVERSUBSCRIBE"] = job.routes[0].oversubscribe
-    variables["SLURM_RESTART_COUNT"] = str(job.restarts)
     variables["SLURM_HET_SIZE"] = str(len(job.group)) if job.group else None
     for offset, job_id in enumerate(job.group):
         component = _identity(world.state.jobs[job_id]) | _shape(world.state.jobs[job_id])

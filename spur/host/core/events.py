@@ -1,13 +1,13 @@
 """What goes into the core and what comes out. A peer is whatever the shell calls a connection."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from spur.conf.model import Config
 from spur.host.actions import HookPlan
 from spur.host.calls import Call, Reply
 from spur.host.hook_calls import CallRecord, HookCall, HookResult
-from spur.host.node_messages import Order, Report
+from spur.host.node_messages import Order, Report, StepKey
 from spur.host.records import Changes
 
 
@@ -37,7 +37,14 @@ class Reconfigured(NamedTuple):
     plan: HookPlan
 
 
-Event = Called | Reported | Disconnected | HookEnded | Reconfigured
+class Archived(NamedTuple):
+    """The history plugin has these for good."""
+
+    runs: Sequence[int]
+    steps: Sequence[StepKey]
+
+
+Event = Archived | Called | Reported | Disconnected | HookEnded | Reconfigured
 
 
 class Send(NamedTuple):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from spur.conf import hostlist
+from spur.host.core.claims import as_bytes, cpu_set
 from spur.host.core.demands import device_demands, with_implied_tasks
 from spur.host.core.world import World
 from spur.host.devices import Chosen, DeviceDemand, chosen_of, members, split_chosen
@@ -22,6 +23,7 @@ class _Taken(NamedTuple):
     cpus: int
     memory_mib: int
     devices: Counter[int]
+    cpu_ids: int = 0
 
 
 class _Room(NamedTuple):
@@ -81,10 +83,13 @@ def _taken_by_steps(world: World, job: Job) -> dict[str, _Taken]:
     for step in world.state.steps_of_job[job.id]:
         if step.id != BATCH_STEP and not step.spec.overlap:
             for part in world.state.parts_of_step[step.key]:
-                cpus, memory_mib, devices = taken[part.node]
+                cpus, memory_mib, devices, ids = taken[part.node]
                 held = Counter(chosen_of(part.devices, part.amounts))
                 taken[part.node] = _Taken(
-                    cpus + part.cpus, memory_mib + part.memory_mib, devices + held
+                    cpus + part.cpus,
+                    memory_mib + part.memory_mib,
+                    devices + held,
+                    ids | int.from_bytes(part.cpu_ids, "little"),
                 )
     return taken
 
@@ -101,7 +106,7 @@ class _Layout:
         excluded = set(world.expand_nodes(asked.excluded_nodes))
         self._shares = [
             share
-            for share in job.allocation
+            for share in job.allocation[spec.first_node :]
             if share.node not in excluded and (not named or share.node in named)
         ]
         if not self._shares or named - excluded - {share.node for share in self._shares}:
@@ -274,9 +279,13 @@ class _Layout:
         if memory_mib > share.memory_mib - others.memory_mib:
             raise Refusal(ErrorCode.INVALID_TASK_MEMORY)
         cpus = needed if self._is_exact else share.cpus
-        held = split_chosen(self._world.state.nodes[share.node].devices, chosen)
+        node, ids = self._world.state.nodes[share.node], b""
+        if cpus < share.cpus:
+            free_ids = members(cpu_set(share, node.config) & ~others.cpu_ids)
+            ids = as_bytes(sum([1 << cpu for cpu in itertools.islice(free_ids, cpus)]))
+        held = split_chosen(node.devices, chosen)
         place = self._job.sluid, self._step_id, share.node, index
-        return Part(*place, tuple(ranks), cpus, memory_mib, *held)
+        return Part(*place, tuple(ranks), cpus, memory_mib, *held, ids)
 
     def _what_is_lacking(self, tasks: int) -> ErrorCode:
         asked = self._asked

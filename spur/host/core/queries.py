@@ -7,12 +7,15 @@ from msgspec.structs import replace
 from spur.conf import hostlist, settings
 from spur.host import calls
 from spur.host.calls import Listing, NodeStatus
+from spur.host.core.control import own_job
+from spur.host.core.environment import allocation_variables
 from spur.host.core.schedule import Scheduler
 from spur.host.core.usage import ALONE, usage_of
 from spur.host.core.world import World
 from spur.host.devices import Survey, reserved_on_sockets
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.records import Job, Phase
+from spur.host.specs import User
 
 ROWS_PER_REPLY = 1000
 
@@ -22,7 +25,8 @@ _CHANGING_UNRECORDED = (Phase.PENDING, Phase.COMPLETING)
 def answer(
     scheduler: Scheduler,
     world: World,
-    query: calls.Ping | calls.ShowConfig | calls.ListJobs | calls.ListNodes,
+    user: User,
+    query: calls.Query,
 ) -> calls.Answer:
     match query:
         case calls.Ping():
@@ -34,6 +38,15 @@ def answer(
             return list_jobs(scheduler, world, query)
         case calls.ListNodes():
             return _list_nodes(world, query)
+        case calls.ShowVariables():
+            if (job := own_job(world, user, calls.JobRef(query.job_id))).phase is not Phase.RUNNING:
+                raise Refusal(ErrorCode.ALREADY_DONE if job.outcome else ErrorCode.JOB_PENDING)
+            return calls.Variables(allocation_variables(world, job))
+        case calls.ShowScript():
+            if not (job := own_job(world, user, query.job)).is_batch:
+                raise Refusal(ErrorCode.NO_SCRIPT)
+            return calls.BatchScript(job.id, world.state.blobs[job.program])
+    raise Refusal(ErrorCode.NOT_SUPPORTED)
 
 
 def in_slices(listing: Listing) -> Iterator[Listing]:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from spur.host.core import actions, endings, inventory, mail, nodes
+from spur.host.core import actions, endings, inventory, mail, nodes, past
 from spur.host.core.notices import Notices
 from spur.host.core.routes import plain_route
 from spur.host.core.state import State
@@ -22,6 +22,8 @@ def recover(setup: Setup, rows: Changes, now: float) -> World:
     _apply_partitions(setup, state)
     world = World(setup, state, now)
     state.jobs.watch(partial(mail.job_changed, world))
+    if world.keeps_history:
+        state.jobs.watch(partial(past.job_changed, world))
     Notices(world)
 
     for name, partition in state.partitions.rows.items():

@@ -10,6 +10,7 @@ from spur.host.records import (
     TABLES,
     Action,
     ActionKey,
+    Array,
     Changes,
     Counters,
     Job,
@@ -98,6 +99,9 @@ class State:
         self.blobs: Table[bytes, bytes] = Table(rows.blobs)
         self.counters: Table[str, Counters] = Table(rows.counters)
         self.plugin_rows: Table[tuple[str, str], PluginRow] = Table(rows.plugin_rows)
+        self.arrays: Table[int, Array] = Table(rows.arrays)
+        self.past_runs: Table[int, Job] = Table(rows.past_runs)
+        self.past_steps: Table[StepKey, Step] = Table(rows.past_steps)
         self._tables: dict[str, Table[Any, Any]] = {name: getattr(self, name) for name in TABLES}
 
         self.steps_of_job = Index(self.steps, lambda step: step.job_id)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from spur.conf import hostlist
 from spur.host.calls import CreateStep, SignalScope, StepCreated
-from spur.host.core import actions, endings
+from spur.host.core import actions, endings, past
+from spur.host.core.claims import claim_of
 from spur.host.core.demands import with_implied_tasks
 from spur.host.core.environment import batch_variables, step_variables
 from spur.host.core.layout import as_inherited, lay_out, task_sockets
@@ -21,10 +22,13 @@ from spur.host.specs import Resources, StepSpec, User
 from spur.status import exit_code
 
 _BATCH = StepSpec("batch")
+_WHERE = ("min_nodes", "max_nodes", "tasks", "tasks_per_node", "required_nodes", "excluded_nodes")
 
 
 def launch_job(world: World, job: Job) -> None:
     """Start what the job was submitted to run: its script, or the step of its srun."""
+    if job.spec.is_allocation:
+        return
     if job.spec.step is None:
         first = job.allocation[0]
         part = Part(
@@ -94,6 +98,8 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
         # A requeued job must not wipe out what its earlier runs wrote.
         script = replace(script, append=world.config.job_file_append or job.restarts > 0)
     task_count, stepinfo = sum(step.task_counts), actions.stepinfo(world, job)
+    is_claimed = world.config.task_plugins or step.spec.cpu_bind
+    shares = {share.node: share for share in job.allocation} if is_claimed else None
     for part, device_variables in zip(parts, devices, strict=True):
         launch = Launch(
             *step.key,
@@ -113,6 +119,9 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
             stepinfo=stepinfo,
             hooks=world.config.hooks,
             task_variables=bound.get(part.node, ()),
+            array_place=job.array_place,
+            task_counts=() if is_batch else step.task_counts,
+            claim=claim_of(world, job, step, part, shares[part.node]) if shares else None,
         )
         world.order(part.node, launch)
 
@@ -139,8 +148,12 @@ def part_ended(world: World, part: Part, report: StepEnded) -> None:
         step = replace(step, status=report.status)
     if report.problem and not step.problem:
         step = replace(step, problem=report.problem)
+    if report.used.tasks or report.ran_out_of_memory:
+        is_out = step.ran_out_of_memory or report.ran_out_of_memory
+        step = replace(step, used=step.used + report.used, ran_out_of_memory=is_out)
     if step.key not in world.state.parts_of_step:
         del world.state.steps[step.key]
+        past.step_ended(world, step)
         _step_ended(world, step, never_started=report.node_at_fault)
         return
     if step is not before:
@@ -151,6 +164,10 @@ def part_ended(world: World, part: Part, report: StepEnded) -> None:
 
 def _inheriting(job: Job, spec: StepSpec) -> StepSpec:
     asked = spec.resources
+    if spec.is_external:  # Its daemons start the real tasks, which need all that the job has.
+        where = {name: getattr(asked, name) for name in _WHERE}
+        anywhere = Resources(**where, overcommit=True)
+        return replace(spec, resources=anywhere, overlap=True, exact=False, inherits_devices=True)
     inherited = as_inherited(asked, job.spec.resources)
     return replace(spec, resources=inherited, inherits_devices=not asked.asks_for_devices)
 
@@ -195,7 +212,7 @@ def _step_ended(world: World, step: Step, *, never_started: bool) -> None:
     job = world.state.jobs[step.job_id]
     if step.id != BATCH_STEP and exit_code(step.status) > exit_code(job.steps_status):
         world.state.jobs[job.id] = job = replace(job, steps_status=step.status)
-    if step.id != (BATCH_STEP if job.is_batch else 0):
+    if job.spec.is_allocation or step.id != (BATCH_STEP if job.is_batch else 0):
         return
     if step.status != job.status:
         world.state.jobs[job.id] = job = replace(job, status=step.status)
@@ -204,8 +221,15 @@ def _step_ended(world: World, step: Step, *, never_started: bool) -> None:
     if never_started and job.requeueable:
         held_reason = f"{step.problem}, requeued held"
         endings.fail_before_launch(world, job, step.problem, held_reason=held_reason, delay_s=0)
-    elif step.status or step.problem:
-        endings.end_group(world, job, Outcome.FAILED, reason=step.problem or _reason(step.status))
+    elif step.ran_out_of_memory:
+        endings.end_group(world, job, Outcome.OUT_OF_MEMORY, reason="OutOfMemory")
+    else:
+        end_with_status(world, job, step.status, step.problem)
+
+
+def end_with_status(world: World, job: Job, status: int, problem: str = "") -> None:
+    if status or problem:
+        endings.end_group(world, job, Outcome.FAILED, reason=problem or _reason(status))
     else:
         endings.end_group(world, job, Outcome.COMPLETED)
 

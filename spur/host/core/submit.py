@@ -74,7 +74,7 @@ def checked_jobs(
             world.now,
             program,
             environment,
-            requeueable=requeue and spec.step is None,
+            requeueable=requeue and spec.step is None and not spec.is_allocation,
             group=ids if len(ids) > 1 else (),
             hold=hold,
             reason=f"JobHeld{hold.name.title()}" if hold else "Priority",

@@ -42,6 +42,7 @@ class Setup(NamedTuple):
     sole_user: int | None = None
     """The only uid that the nodes can run jobs as, if they are not root."""
     first_job_id: int = 1
+    keeps_history: bool = False
 
 
 class UnderWay(NamedTuple):
@@ -65,6 +66,7 @@ class World:
         self.setup, self.config, self.hooks = setup, setup.config, setup.hooks
         self.plan, self.has_admission = setup.plan, bool(setup.hooks.implementers("admit_job"))
         self.state, self.now, self.started_at = state, now, now
+        self.keeps_history = setup.keeps_history
         self.effects: list[Effect] = []
         self.queue = Queue(self.tier_of, self._is_too_long)
         self.job_timers: Timers[int] = Timers()
@@ -139,6 +141,10 @@ class World:
 
     def is_operator(self, user: User) -> bool:
         return user.uid in self.setup.operators
+
+    def only_sees_own(self, user: User, what: str = "jobs") -> bool:
+        """`what` is a word of PrivateData."""
+        return what in self.config.private_data and not self.is_operator(user)
 
     def is_lost(self, node: str) -> bool:
         return self.state.nodes[node].is_down and node not in self.links

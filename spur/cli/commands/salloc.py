@@ -1,0 +1,7 @@
+"""salloc."""
+
+from spur.cli.session import Failure, Session
+
+
+async def main(session: Session) -> int:
+    raise Failure("this command is not ready")

@@ -1,0 +1,49 @@
+"""What a job or step takes along from the shell that it was started in."""
+
+import os
+import pwd
+import re
+
+from spur.cli.options import Option, Values, unsupported
+from spur.cli.placement_options import echoed
+from spur.cli.session import Session
+
+_EXPORTED = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""")
+
+EXPORT_OPTIONS = [
+    Option("--export=NAMES", "pass on ALL variables, NONE, or these", variable="SBATCH_EXPORT"),
+    *unsupported("--propagate[=]"),
+]
+
+
+def exported_environment(session: Session, values: Values) -> bytes:
+    """What `--export` lets through, and the options that Slurm echoes."""
+    export = values.get("export", "ALL")
+    added: dict[str, str | None] = {**echoed(values)}
+    base = session.raw_environment.rstrip(b"\0")
+    if export.upper() != "ALL":
+        added["SLURM_EXPORT_ENV"] = export if session.name == "sbatch" else None
+        items = [item.replace("'", "").replace('"', "") for item in _EXPORTED.findall(export)]
+        if "ALL" not in map(str.upper, items):
+            base = b""
+            added |= _login_variables(session) if export.upper() != "NIL" else {}
+            added |= {
+                k: v
+                for k, v in session.environment.items()
+                if k.startswith("SLURM") and k not in added
+            }
+        for name, has_value, value in (item.partition("=") for item in items):
+            if has_value or name in session.environment:
+                added[name] = value if has_value else session.environment[name]
+    texts = (f"{name}={value}" for name, value in added.items() if value is not None)
+    return b"\0".join((base, *(text.encode(errors="surrogateescape") for text in texts)))
+
+
+def _login_variables(session: Session) -> dict[str, str]:
+    name = session.user.name
+    variables = {"USER": name, "LOGNAME": name, "PATH": f"/usr/local/bin:{os.defpath}"}
+    try:
+        entry = pwd.getpwuid(session.user.uid)
+    except KeyError:
+        return variables
+    return variables | {"HOME": entry.pw_dir, "SHELL": entry.pw_shell}
