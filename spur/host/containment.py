@@ -1,6 +1,7 @@
 """What a step may use of its node, and how a plugin holds it to that."""
 
-from typing import Protocol
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 from spur.conf.model import Value
 
@@ -27,9 +28,58 @@ class Claim(Value, frozen=True):
     """The second part of `--distribution`."""
 
 
+class CannotContain(Exception):
+    """The node cannot hold its steps as the site asks, or this step as its user asks."""
+
+
+class ContainedNode(Value, frozen=True):
+    name: str
+    spool_dir: str
+    """Where a plugin may keep a file that its daemon and the supervisors share."""
+
+
 class ContainedStep(Value, frozen=True):
-    pass
+    node: ContainedNode
+    job_id: int
+    sluid: int
+    step_id: int
+    is_batch: bool
+    ranks: tuple[int, ...]
+    """Of its tasks on this node."""
+    claim: Claim | None
+    """None if processes are only to be tracked."""
 
 
-class Container(Protocol):
-    pass
+class Container:
+    """One plugin's hold on one step. Each method does nothing until it is overridden."""
+
+    def variables(self, rank: int) -> Mapping[str, str | None]:
+        """More for a task's environment. None removes one."""
+        return {}
+
+    def enter(self, rank: int) -> None:
+        """Called in a task's own process, with its stdio, before it becomes the user's."""
+
+    def processes(self) -> Collection[int]:
+        """Those that the plugin knows to be the step's, whoever started them."""
+        return ()
+
+    def memory_kills(self) -> int:
+        """How many processes the kernel has killed for want of memory."""
+        return 0
+
+    def release(self) -> None:
+        """The supervisor's descendants are gone. Raise OSError if something stays behind."""
+
+
+def cpu_places(cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """The socket and core of each of these CPUs that the kernel describes."""
+    folders = {cpu: Path(f"/sys/devices/system/cpu/cpu{cpu}/topology") for cpu in cpus}
+    return {
+        cpu: (
+            int((folder / "physical_package_id").read_text()),
+            int((folder / "core_id").read_text()),
+        )
+        for cpu, folder in folders.items()
+        if folder.exists()
+    }

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import ssl
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -54,7 +55,7 @@ class Agent:
         self._stop: Stop | None = None
         runner = HookRunner(config)
         self._hooks = NodeHooks(runner, hook_tasks, self._report)
-        self._steps = Steps(facts, runner, hook_tasks, self._report, Supervisors)
+        self._steps = Steps(facts, runner, hook_tasks, self._report, partial(Supervisors, config))
         self._is_ready = asyncio.Event()
         hook_tasks.start_soon(self._get_ready, Path(facts.spool_dir, "health_checked"))
 

@@ -3,10 +3,9 @@
 import os
 import shutil
 import time
-from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
+from spur.host.containment import cpu_places
 from spur.host.node_messages import HostInfo, Vitals
 
 
@@ -23,7 +22,7 @@ class Layout(NamedTuple):
 def layout() -> Layout:
     """Of the CPUs that this process may use. If they are not regular, each counts as a core."""
     cpus = os.sched_getaffinity(0)
-    cores = set(_places(cpus).values())
+    cores = set(cpu_places(cpus).values())
     if sockets := len({socket for socket, _ in cores}):
         found = Layout(sockets, len(cores) // sockets, len(cpus) // len(cores))
         if found.cpus == len(cpus):
@@ -33,22 +32,9 @@ def layout() -> Layout:
 
 def core_numbers() -> dict[int, int]:
     """For each of the kernel's CPUs, its core as gres.conf counts them: socket after socket."""
-    places = _places(range(os.cpu_count() or 1))
+    places = cpu_places(range(os.cpu_count() or 1))
     numbers = {place: number for number, place in enumerate(sorted(set(places.values())))}
     return {cpu: numbers[place] for cpu, place in places.items()}
-
-
-def _places(cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
-    """The socket and core of each CPU that the kernel describes."""
-    folders = {cpu: Path(f"/sys/devices/system/cpu/cpu{cpu}/topology") for cpu in cpus}
-    return {
-        cpu: (
-            int((folder / "physical_package_id").read_text()),
-            int((folder / "core_id").read_text()),
-        )
-        for cpu, folder in folders.items()
-        if folder.exists()
-    }
 
 
 def memory_mib() -> int:

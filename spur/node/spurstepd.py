@@ -4,7 +4,9 @@ import signal
 
 import msgspec
 
+from spur.conf.model import Config
 from spur.host.node_messages import Launch
+from spur.node import step_plugins
 from spur.node.supervisor import supervise
 from spur.node.tasks import NodeFacts
 from spur.process import family
@@ -14,7 +16,10 @@ from spur.process.zygote import Zygote, read_whole
 class StepZygote(Zygote):
     def __init__(self) -> None:
         super().__init__()
-        self._facts = msgspec.msgpack.decode(self.read_setup(), type=NodeFacts)
+        self._facts, config = msgspec.msgpack.decode(
+            self.read_setup(), type=tuple[NodeFacts, Config]
+        )
+        step_plugins.load(config)
         self._decode = msgspec.msgpack.Decoder(Launch).decode
         family.adopt_orphans()
         # Tasks must not inherit what nohup or a shell's `&` made spurd ignore.

@@ -106,16 +106,13 @@ class Supervisor:
                 self._task_ended(rank, 1 << 8)
             else:
                 self._start_task(rank, stdio[rank])
-            for descriptor in stdio[rank].stdio if rank in stdio else ():
+            for descriptor in (*stdio[rank].stdio, *stdio[rank].inherited) if rank in stdio else ():
                 os.close(descriptor)
 
     def _start_task(self, rank: int, wiring: Wiring) -> None:
-        argv, stdio, explain = wiring.argv, wiring.stdio, partial(self._explain, wiring)
+        explain = partial(self._explain, wiring)
         try:
-            if self._programs.prologs:
-                self._ranks[self._programs.start_task(argv, rank, stdio, explain)] = rank
-            else:
-                self._ranks[self._launcher.start(argv, rank, stdio)] = rank
+            self._ranks[self._programs.start_task(wiring, rank, explain)] = rank
         except OSError as error:
             self._stdio.complain(explain(error))
             self._task_ended(rank, (error.errno or 1) << 8)

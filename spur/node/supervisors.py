@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from spur.conf.model import Config
 from spur.host.node_messages import Launch, SignalStep, StepEnded, StepKey, Terminate
 from spur.host.sluid import format_sluid
-from spur.node import spurstepd
+from spur.node import spurstepd, step_plugins
 from spur.node.spool import Spool, send_order
 from spur.node.tasks import NodeFacts
 from spur.process import family
@@ -23,9 +24,13 @@ _log = logging.getLogger(__name__)
 
 
 class Supervisors:
-    def __init__(self, facts: NodeFacts, on_end: Callable[[StepEnded], None]) -> None:
+    def __init__(
+        self, config: Config, facts: NodeFacts, on_end: Callable[[StepEnded], None]
+    ) -> None:
         self._name, self._spool, self._on_end = facts.name, Spool(facts.spool_dir), on_end
-        self._zygote = ZygoteHandle(spurstepd.__name__, msgspec.msgpack.encode(facts))
+        step_plugins.load(config)
+        setup = msgspec.msgpack.encode((facts, step_plugins.for_zygote(config, facts.name)))
+        self._zygote = ZygoteHandle(spurstepd.__name__, setup)
         self._zygote.start()
         self.running: dict[StepKey, int] = {}
         """The writing end of each one's FIFO."""

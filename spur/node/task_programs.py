@@ -3,17 +3,21 @@
 A task with a prolog is forked first and runs it itself, so that the prolog knows the task's pid.
 """
 
+import contextlib
+import fcntl
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+import termios
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from spur.host.node_messages import Launch
 from spur.host.srun_program import SrunProgram
-from spur.node.tasks import CannotStart, Launcher
+from spur.node.tasks import CannotStart, Launcher, Wiring
 from spur.process.programs import ProgramFailed, run_program
+from spur.process.zygote import close_all_but
 
 _USER_EPILOG_TIMEOUT_S = 5
 _COMPLAINT_BYTES = 600
@@ -42,19 +46,15 @@ class TaskPrograms:
         self._complaints: dict[int, int] = {}
         """The pipe through which each child says what has failed, by pid."""
 
-    def start_task(
-        self,
-        argv: Sequence[bytes],
-        rank: int,
-        stdio: Sequence[int],
-        explain: Callable[[OSError], bytes],
-    ) -> int:
+    def start_task(self, wiring: Wiring, rank: int, explain: Callable[[OSError], bytes]) -> int:
         """The task's pid. Raises OSError."""
-        return self._fork(partial(self._run_task, argv, rank, explain), stdio)
+        return self._fork(partial(self._run_task, wiring, rank, explain), wiring)
 
     def start_epilogs(self, rank: int, task_pid: int) -> int:
         with open(os.devnull, "r+b") as null:
-            return self._fork(partial(self._run_epilogs, rank, task_pid), [null.fileno()] * 3)
+            return self._fork(
+                partial(self._run_epilogs, rank, task_pid), Wiring((), [null.fileno()] * 3)
+            )
 
     def complaint_of(self, pid: int) -> str:
         """For a child that has exited."""
@@ -63,17 +63,19 @@ class TaskPrograms:
         with open(pipe, "rb", 0) as file:
             return (file.read(_COMPLAINT_BYTES) or b"").decode(errors="replace")
 
-    def _run_task(
-        self, argv: Sequence[bytes], rank: int, explain: Callable[[OSError], bytes]
-    ) -> int:
-        environment = self._launcher.environment(rank) | {b"SLURM_TASK_PID": b"%d" % os.getpid()}
+    def _run_task(self, wiring: Wiring, rank: int, explain: Callable[[OSError], bytes]) -> int:
+        environment, argv = self._launcher.environment(rank, wiring.variables), list(wiring.argv)
+        environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
         for prolog in self.prologs:
             context = {b"SLURM_SCRIPT_CONTEXT": b"prolog_task"}
             _run(prolog, environment | context, partial(_obey, environment), errors=2)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         try:
-            os.execvpe(argv[0], list(argv), environment)
+            # As in Slurm, the working directory comes after PATH.
+            with contextlib.suppress(FileNotFoundError):
+                os.execvpe(argv[0], argv, environment)
+            os.execve(argv[0], argv, environment)
         except OSError as error:
             os.write(2, explain(error))
             return error.errno or 1
@@ -83,14 +85,14 @@ class TaskPrograms:
         failures = []
         for epilog in self.epilogs:
             try:
-                _run(epilog, self._launcher.environment(rank) | own, lambda _: None)
+                _run(epilog, self._launcher.environment(rank, {}) | own, lambda _: None)
             except CannotStart as failure:
                 failures.append(str(failure))
         if failures:
             raise CannotStart("; ".join(failures))
         return 0
 
-    def _fork(self, work: Callable[[], int], stdio: Sequence[int]) -> int:
+    def _fork(self, work: Callable[[], int], wiring: Wiring) -> int:
         readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         if pid := os.fork():
             os.close(writable)
@@ -101,10 +103,13 @@ class TaskPrograms:
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for target, descriptor in enumerate(stdio):
+            for target, descriptor in enumerate(wiring.stdio):
                 os.dup2(descriptor, target)
-            os.closerange(3, writable)
-            os.closerange(writable + 1, os.sysconf("SC_OPEN_MAX"))
+            if wiring.has_terminal:
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            close_all_but([writable, *wiring.inherited])
+            for descriptor in wiring.inherited:
+                os.set_inheritable(descriptor, True)
             self._launcher.become_owner()
             exit_code = work()
         except Exception as error:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -63,7 +62,6 @@ class Launcher:
         self.variables: dict[str, str] = {}
         """More for the tasks' environment."""
         self._work_dir = "/"
-        self._processes: list[subprocess.Popen[bytes]] = []
 
     @contextlib.contextmanager
     def as_owner(self) -> Iterator[None]:
@@ -133,33 +131,6 @@ class Launcher:
                 os.fchown(file.fileno(), self._user.uid, self._user.gid)
             file.write(self._launch.program)
 
-    def start(self, argv: Sequence[bytes], rank: int, stdio: Sequence[int]) -> int:
-        """The task's pid. Raises OSError. As in Slurm, the working directory comes after PATH."""
-        try:
-            return self._start(argv[0], argv, rank, stdio)
-        except FileNotFoundError:
-            if b"/" in argv[0]:
-                raise
-            return self._start(b"./" + argv[0], argv, rank, stdio)
-
-    def _start(self, program: bytes, argv: Sequence[bytes], rank: int, stdio: Sequence[int]) -> int:
-        is_other = self._groups is not None
-        process = subprocess.Popen(
-            argv,
-            executable=program,
-            env=self.environment(rank),
-            stdin=stdio[0],
-            stdout=stdio[1],
-            stderr=stdio[2],
-            start_new_session=True,
-            user=self._user.uid if is_other else None,
-            group=self._user.gid if is_other else None,
-            extra_groups=self._groups,
-        )
-        # The supervisor reaps. Popen would do so too if it were collected, or saw it unreaped.
-        self._processes.append(process)
-        return process.pid
-
     def _open(self, name: str, flags: int) -> int:
         path = os.devnull if name.lower() == "none" else os.path.join(self._work_dir, name)
         with self.as_owner():
@@ -173,7 +144,7 @@ class Launcher:
         os.set_blocking(descriptor, True)
         return descriptor
 
-    def environment(self, rank: int) -> dict[bytes, bytes]:
+    def environment(self, rank: int, more: Mapping[str, str]) -> dict[bytes, bytes]:
         launch, facts = self._launch, self._facts
         environment = unpack(launch.environment)
         environment.setdefault(b"TMPDIR", b"/tmp")
@@ -188,7 +159,7 @@ class Launcher:
             "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
         }
         bound = launch.task_variables[launch.ranks.index(rank)] if launch.task_variables else {}
-        for name, value in (launch.variables | bound | self.variables | own).items():
+        for name, value in (launch.variables | bound | self.variables | dict(more) | own).items():
             if value is None:
                 environment.pop(name.encode(), None)
             else:

@@ -36,6 +36,14 @@ def read_whole(descriptor: int) -> bytes:
     return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
 
 
+def close_all_but(kept: Sequence[int]) -> None:
+    """The standard three stay too."""
+    first = 3
+    for descriptor in (*sorted(kept), os.sysconf("SC_OPEN_MAX")):
+        os.closerange(first, descriptor)
+        first = descriptor + 1
+
+
 class ZygoteHandle:
     """The daemon's end. It starts `python -m module`, and does so again if that has died."""
 
@@ -150,10 +158,7 @@ class Zygote(abc.ABC):
             os.setsid() if self.gives_sessions else os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            low, high = sorted((task, leash))
-            os.closerange(3, low)
-            os.closerange(low + 1, high)
-            os.closerange(high + 1, os.sysconf("SC_OPEN_MAX"))
+            close_all_but([task, leash])
             os.set_inheritable(task, False)
             os.set_inheritable(leash, False)
             self.run_child(task, leash)
