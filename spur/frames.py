@@ -44,7 +44,10 @@ class FrameReader:
 
 class ToFront:
     RUN = 1
-    """Command, working directory, umask and session, token, checkpoint, environment, arguments."""
+    """Command, working directory, numbers, token, checkpoint, environment, arguments.
+
+    The numbers are the umask, session and pid, and for a job's sake the soft limits.
+    """
     ANSWER = 2
     FAILURE = 3
     """The errno of what the front asked for."""
@@ -59,6 +62,13 @@ class FromFront:
     """A path, or none for standard input, and the most bytes to read."""
     LISTEN = 4
     """An address, a port range and srun's flags. The answer is a port and a secret."""
+    STAND_BY = 5
+    """salloc's process is to catch signals from now on, and stop talking if its user gives up."""
+    START = 6
+    """Environment, folder, `-K`, bell and arguments; none if it was sent before.
+
+    The answer is the command's wait status.
+    """
 
 
 class ToSrun:
@@ -69,6 +79,8 @@ class ToSrun:
     TASK_ENDED = 4
     """Rank and wait status."""
     INPUT_TAKEN = 5
+    TERMINATING = 6
+    """The seconds until SIGKILL."""
 
 
 class FromSrun:

@@ -24,7 +24,8 @@ def personal_cluster_link() -> bytes:
 
 
 def config_path() -> bytes:
-    if given := posix.environ.get(b"SLURM_CONF"):
+    # Jobs have both, for the sake of tools that remove every SLURM_* variable before srun.
+    if given := posix.environ.get(b"SLURM_CONF") or posix.environ.get(b"SPUR_CONF"):
         return given
     personal = personal_cluster_link() + b"/slurm.conf"
     return personal if posix.access(personal, posix.F_OK) else SYSTEM_CONFIG

@@ -3,23 +3,36 @@
 import os
 import pwd
 import re
+import resource
 
-from spur.cli.options import Option, Values, unsupported
+from spur.cli.options import Option, Values
 from spur.cli.placement_options import echoed
 from spur.cli.session import Session
+from spur.conf.schema import choice, words
+from spur.conf.settings import RESOURCE_LIMITS
 
 _EXPORTED = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""")
 
+
+def _limit_names(text: str) -> tuple[str, ...]:
+    return tuple(map(choice("ALL", "NONE", *RESOURCE_LIMITS), words(text)))
+
+
 EXPORT_OPTIONS = [
     Option("--export=NAMES", "pass on ALL variables, NONE, or these", variable="SBATCH_EXPORT"),
-    *unsupported("--propagate[=]"),
+    Option(
+        "--propagate[=LIMITS]",
+        "pass on these soft limits (ulimit), ALL or NONE",
+        _limit_names,
+        bare=("ALL",),
+    ),
 ]
 
 
 def exported_environment(session: Session, values: Values) -> bytes:
-    """What `--export` lets through, and the options that Slurm echoes."""
+    """What `--export` lets through, the limits, and the options that Slurm echoes."""
     export = values.get("export", "ALL")
-    added: dict[str, str | None] = {**echoed(values)}
+    added: dict[str, str | None] = {**echoed(values), **_limits(session, values)}
     base = session.raw_environment.rstrip(b"\0")
     if export.upper() != "ALL":
         added["SLURM_EXPORT_ENV"] = export if session.name == "sbatch" else None
@@ -37,6 +50,18 @@ def exported_environment(session: Session, values: Values) -> bytes:
                 added[name] = value if has_value else session.environment[name]
     texts = (f"{name}={value}" for name, value in added.items() if value is not None)
     return b"\0".join((base, *(text.encode(errors="surrogateescape") for text in texts)))
+
+
+def _limits(session: Session, values: Values) -> dict[str, str]:
+    """The nodes apply these, and remove them."""
+    config = session.config
+    wanted = values.get("propagate", config.propagated_limits)
+    unwanted = () if "propagate" in values else config.unpropagated_limits
+    return {
+        f"SLURM_RLIMIT_{name}": str(session.soft_limits[getattr(resource, f"RLIMIT_{name}")])
+        for name in (RESOURCE_LIMITS if session.soft_limits else ())
+        if (name in wanted or "ALL" in wanted) and name not in unwanted and "ALL" not in unwanted
+    }
 
 
 def _login_variables(session: Session) -> dict[str, str]:

@@ -15,6 +15,7 @@ import socket
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import cast
 
 import msgspec
@@ -166,6 +167,12 @@ class _FrontSession(Session):
         answer = await self._ask(FromFront.LISTEN, address, ports, " ".join(flags).encode())
         port, secret = frames.unpack(answer)
         return int(port), secret
+
+    def stand_by(self) -> None:
+        self._connection.send(FromFront.STAND_BY)
+
+    async def run_command(self, description: Sequence[bytes]) -> int:
+        return int(await self._ask(FromFront.START, *description))
 
     def save(self, checkpoint: bytes) -> None:
         self._connection.send(FromFront.CHECKPOINT, *self.take_printed(), checkpoint)

@@ -2,6 +2,7 @@
 
 import abc
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -36,7 +37,7 @@ class Session(abc.ABC):
         self.name, self.user = name.decode(), user
         self.arguments = [word.decode(errors="surrogateescape") for word in arguments]
         self.folder = folder.decode(errors="surrogateescape")
-        self.umask, self.session_id, self.pid = map(int, numbers.split())
+        self._umask, self.session_id, self.pid, *self.soft_limits = map(int, numbers.split())
         self._output: list[str] = []
         self._errors: list[str] = []
 
@@ -44,6 +45,16 @@ class Session(abc.ABC):
     def environment(self) -> dict[str, str]:
         items = self.raw_environment.decode(errors="surrogateescape").split("\0")
         return {name: value for name, _, value in (item.partition("=") for item in items) if name}
+
+    @property
+    def umask(self) -> int:
+        """SLURM_UMASK stands in, unless an srun has set it: that must not undo `umask 077`."""
+        text = self.environment.get("SLURM_UMASK")
+        if not text or "SLURM_SRUN_COMM_PORT" in self.environment:
+            return self._umask
+        if not re.fullmatch("0*[0-7]{1,3}", text):
+            raise Failure(f"SLURM_UMASK={text[:64]} is not an octal umask such as 022")
+        return int(text, 8)
 
     def absolute(self, path: str) -> str:
         if not self.folder and not os.path.isabs(path):
@@ -125,6 +136,13 @@ class Session(abc.ABC):
     @abc.abstractmethod
     async def listen(self, flags: list[str]) -> tuple[int, bytes]:
         """Turn the user's process into srun's relay. Returns its port and secret."""
+
+    def stand_by(self) -> None:  # noqa: B027
+        """Turn the user's process into salloc's holder. Only a front has one to tell."""
+
+    async def run_command(self, description: Sequence[bytes]) -> int:
+        """Have the holder run salloc's command, unless it has done so. Returns the wait status."""
+        raise Failure("only a command that has reached a front can hold a job")
 
     @abc.abstractmethod
     def save(self, checkpoint: bytes) -> None:

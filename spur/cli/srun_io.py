@@ -137,6 +137,8 @@ class Relay:
                 self._command.take_checkpoint(*fields)
             elif kind == FromFront.LISTEN:
                 self._introduce()
+            elif kind == FromFront.READ:
+                self._command.answer_read(*fields)
 
     def _accept(self) -> None:
         if len(self._strangers) >= self._most_strangers:

@@ -5,6 +5,7 @@ the command is run again by the next. It has the same token and the same files, 
 once, and a checkpoint lets one that has got further pick up from there.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import posix
 import sys
@@ -25,6 +26,8 @@ class Command:
         self._token = posix.urandom(16)
         self._files: dict[bytes, bytes] = {}
         self._reader = FrameReader()
+        self._unread: list[tuple[int, list[bytes]]] = []
+        self._limits = _soft_limits() if name in ("sbatch", "srun") else b""
 
     @property
     def may_try_again(self) -> bool:
@@ -40,7 +43,7 @@ class Command:
         with open("/proc/self/environ", "rb", 0) as file:
             environment = file.readall()
         posix.umask(umask := posix.umask(0o077))
-        numbers = b"%d %d %d" % (umask, posix.getsid(0), posix.getpid())
+        numbers = b"%d %d %d %b" % (umask, posix.getsid(0), posix.getpid(), self._limits)
         encoding = sys.getfilesystemencoding()
         arguments = [word.encode(encoding, "surrogateescape") for word in self._arguments]
         name = self.name.encode()
@@ -72,6 +75,11 @@ class Command:
             self.front = None
         return [(kind, unpack(body)) for kind, body in self._reader.feed(data)]
 
+    def take_unread(self) -> list[tuple[int, list[bytes]]]:
+        """What came together with the message that is being obeyed."""
+        unread, self._unread = self._unread, []
+        return unread
+
     def read_file(self, path: bytes, most: int) -> bytes:
         """Standard input if there is no path. Raises OSError."""
         if path not in self._files:
@@ -79,9 +87,15 @@ class Command:
                 self._files[path] = file.read(most)
         return self._files[path]
 
+    def answer_read(self, path: bytes, most: bytes) -> None:
+        try:
+            self.send(ToFront.ANSWER, self.read_file(path, int(most)))
+        except OSError as error:
+            self.send(ToFront.FAILURE, b"%d" % (error.errno or 0))
+
     def take_checkpoint(self, output: bytes, errors: bytes, checkpoint: bytes) -> None:
-        self.show(output, errors)
         self.checkpoint = checkpoint
+        self.show(output, errors)
 
     def show(self, output: bytes, errors: bytes) -> None:
         write_all(2, errors)
@@ -94,8 +108,9 @@ class Command:
 
                 if (code := run_without_front(self)) is not None:
                     return code
-            for kind, fields in self.receive():
-                if (code := self._obey(kind, fields)) is not None:
+            self._unread = self.receive()
+            while self._unread:
+                if (code := self._obey(*self._unread.pop(0))) is not None:
                     return code
 
     def _obey(self, kind: int, fields: list[bytes]) -> int | None:
@@ -105,17 +120,39 @@ class Command:
         if kind == FromFront.CHECKPOINT:
             self.take_checkpoint(*fields)
             return None
-        try:
-            if kind == FromFront.READ:
-                self.send(ToFront.ANSWER, self.read_file(fields[0], int(fields[1])))
-                return None
-            from spur.cli.srun_io import Relay
+        if kind == FromFront.STAND_BY:
+            from spur.cli.salloc_command import Holder
 
+            return Holder(self).run()
+        if kind == FromFront.READ:
+            self.answer_read(*fields)
+            return None
+        from spur.cli.srun_io import Relay
+
+        try:
             relay = Relay(self, *fields)
         except OSError as error:
             self.send(ToFront.FAILURE, b"%d" % (error.errno or 0))
             return None
         return relay.run()
+
+
+def _soft_limits() -> bytes:
+    """In the kernel's order. The `resource` module is not built in, and would cost more."""
+    with open("/proc/self/limits", "rb", 0) as file:
+        heading, *lines = file.readall().splitlines()
+    column = heading.index(b"Soft")
+    return b" ".join([line[column:].split()[0] for line in lines]).replace(b"unlimited", b"-1")
+
+
+def catch_signals(numbers: tuple[int, ...]) -> int:
+    """A descriptor from which to read their numbers. Under nohup, SIGHUP stays ignored."""
+    readable, writable = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
+    _signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    for number in numbers:
+        if number != _signal.SIGHUP or _signal.getsignal(number) != _signal.SIG_IGN:
+            _signal.signal(number, lambda *_: None)
+    return readable
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -77,6 +77,9 @@ class SrunLink:
             self._read_output(descriptor)
         self._send(ToSrun.TASK_ENDED, b"%d %d" % (rank, status))
 
+    def terminating(self) -> None:
+        self._send(ToSrun.TERMINATING, b"%d" % self._launch.kill_wait_s)
+
     def interests(self) -> Interests:
         wanted: Interests = {}
         if len(self._outbox) < _BACKLOG_BYTES:

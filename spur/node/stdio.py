@@ -20,6 +20,9 @@ class Stdio(Protocol):
 
     def task_ended(self, rank: int, status: int) -> None: ...
 
+    def terminating(self) -> None:
+        """The step is being ended from outside."""
+
     def interests(self) -> Interests: ...
 
     def is_flushed(self) -> bool:
@@ -42,6 +45,9 @@ class BatchFiles:
         write_if_regular(self._stderr, line)
 
     def task_ended(self, rank: int, status: int) -> None:
+        pass
+
+    def terminating(self) -> None:
         pass
 
     def interests(self) -> Interests:
