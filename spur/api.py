@@ -4,7 +4,8 @@ from spur.conf.gres import ENVIRONMENT_FLAGS, SLICE_NAMES, gres_totals, parse_gr
 from spur.conf.hostlist import compress_numbers, expand_numbers
 from spur.conf.hostlist import expand as expand_hosts
 from spur.conf.lines import LineReader, Pair, Report
-from spur.conf.model import Config, GresCount, GresRecord, NodeConfig, PartitionConfig
+from spur.conf.model import Config, GresCount, GresRecord, NodeConfig, PartitionConfig, Severity
+from spur.conf.schema import Key, Schema, Unsupported, choice, ignored, unsafe
 from spur.conf.text import printable
 from spur.conf.units import (
     UNLIMITED,
@@ -14,7 +15,13 @@ from spur.conf.units import (
     parse_flag,
     parse_minutes,
 )
-from spur.host.containment import Claim, ContainedStep, Container
+from spur.host.containment import (
+    CannotContain,
+    Claim,
+    ContainedNode,
+    ContainedStep,
+    Container,
+)
 from spur.host.devices import (
     Binding,
     Chosen,
@@ -61,11 +68,13 @@ __all__ = [
     "VERBOSE",
     "ActionFailed",
     "Binding",
+    "CannotContain",
     "Chosen",
     "Claim",
     "ClusterView",
     "Config",
     "Consumption",
+    "ContainedNode",
     "ContainedStep",
     "Container",
     "Demand",
@@ -83,6 +92,7 @@ __all__ = [
     "Holding",
     "JobRequest",
     "JobView",
+    "Key",
     "LineReader",
     "MpiServer",
     "MpiStep",
@@ -102,8 +112,10 @@ __all__ = [
     "Resources",
     "RunRecord",
     "Scheduling",
+    "Schema",
     "ScriptError",
     "ScriptGuide",
+    "Severity",
     "Share",
     "Sketch",
     "StepRecord",
@@ -113,11 +125,13 @@ __all__ = [
     "StoreFull",
     "Survey",
     "TryAgain",
+    "Unsupported",
     "UnusableResult",
     "Usage",
     "User",
     "WaitingJob",
     "Work",
+    "choice",
     "compress_numbers",
     "expand_hosts",
     "expand_numbers",
@@ -125,6 +139,7 @@ __all__ = [
     "format_mib",
     "gres_totals",
     "hookimpl",
+    "ignored",
     "interpreter_problem",
     "members",
     "parse_count",
@@ -134,4 +149,5 @@ __all__ = [
     "printable",
     "reserved_on_sockets",
     "run_program",
+    "unsafe",
 ]

@@ -10,7 +10,15 @@ MAX_HEADER_BYTES = 1 << 20
 
 _WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\\.?|[^\s"'\\#])++|[#"']""")
 _PIECE = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|\\(.?)""")
-_PBS_OPTIONS = {"-N": "job-name", "-o": "output", "-e": "error", "-q": "partition", "-A": "account"}
+_PBS_OPTIONS = {
+    "-N": "job-name",
+    "-o": "output",
+    "-e": "error",
+    "-q": "partition",
+    "-A": "account",
+    "-J": "array",
+    "-t": "array",
+}
 _PBS_RESOURCES = {
     "walltime": "time",
     "mem": "mem",

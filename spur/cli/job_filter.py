@@ -1,13 +1,14 @@
 """Picking jobs by what they are, for squeue and scancel."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from spur.cli.options import Values
 from spur.cli.session import Failure, Session
 from spur.cli.users import uid_of
-from spur.conf import hostlist
+from spur.conf import hostlist, task_ranges
 from spur.host.calls import JobRef
-from spur.host.records import Job
+from spur.host.records import Job, Step
 
 _VALUES_OF: dict[str, Callable[[Job], Iterable[str]]] = {
     "account": lambda job: (job.spec.account,),
@@ -42,15 +43,41 @@ def chosen_uids(session: Session, values: Values) -> tuple[int, ...] | None:
     return tuple(uid for uid in uids.values() if uid is not None)
 
 
-def named_by(jobs: list[Job], refs: Iterable[JobRef]) -> list[Job]:
-    wanted = {(ref.id, ref.component) for ref in refs}
-    return [
-        job
-        for job in jobs
-        if not wanted.isdisjoint(
-            [(job.id, None), (job.leader_id, None), (job.leader_id, job.group_offset)]
-        )
-    ]
+def named_by(jobs: list[Job], refs: Sequence[JobRef]) -> list[Job]:
+    """A row of several tasks is cut down to those that are named."""
+    wanted = {(ref.id, ref.component) for ref in refs if not ref.tasks and not ref.sluid}
+    sluids, tasks = {ref.sluid for ref in refs}, defaultdict[int, list[str]](list)
+    for ref in refs:
+        tasks[ref.id] += [ref.tasks] * bool(ref.tasks)
+    listed = {array_id: _joined(texts) for array_id, texts in tasks.items() if texts}
+    named = []
+    for job in jobs:
+        ids = job.id, job.leader_id, job.array_id
+        names = *((each, None) for each in ids), (job.leader_id, job.group_offset)
+        if job.sluid in sluids or not wanted.isdisjoint(names):
+            named.append(job)
+        elif job.array_id in listed and (
+            own := task_ranges.split(job.tasks, listed[job.array_id])[0]
+        ):
+            named.append(job.with_tasks(own))
+    return named
+
+
+def steps_named(steps: list[Step], jobs: list[Job], refs: Sequence[JobRef]) -> list[Step]:
+    named = {
+        (job.id, step_id)
+        for step_id in {ref.step_id for ref in refs} or {None}
+        for job in (named_by(jobs, [r for r in refs if r.step_id == step_id]) if refs else jobs)
+    }
+    return [s for s in steps if (s.job_id, None) in named or (s.job_id, s.id) in named]
+
+
+def _joined(texts: list[str]) -> str:
+    """Without steps, which could fail later."""
+    try:
+        return task_ranges.flattened(task_ranges.parse(",".join(texts)))
+    except ValueError as error:
+        raise Failure(f"Invalid job id: {error}") from None
 
 
 def _hosts(text: str) -> list[str]:

@@ -7,13 +7,21 @@ from functools import partial
 from msgspec.structs import replace
 
 from spur.cli.export import EXPORT_OPTIONS
-from spur.cli.options import Option, Values, unsupported
+from spur.cli.options import (
+    Option,
+    Values,
+    advisory,
+    check_clusters,
+    clusters_option,
+    name_of,
+    unsupported,
+)
 from spur.cli.placement_options import MEMORY_OPTIONS, PLACEMENT_OPTIONS, resources
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_moment, parse_warning
 from spur.cli.views.facts import Viewer
 from spur.conf.schema import choice, words
-from spur.conf.units import MAX_COUNT, parse_count, parse_minutes
+from spur.conf.units import MAX_COUNT, UNLIMITED, parse_count, parse_minutes
 from spur.host.calls import Estimate, Submit
 from spur.host.errors import Refusal
 from spur.host.specs import MAIL_EVENTS, JobSpec
@@ -24,15 +32,28 @@ _SUBMIT_LINE_LENGTH = 4096
 
 def parse_mail_events(text: str) -> tuple[str, ...]:
     given = set(map(choice("NONE", "ALL", *MAIL_EVENTS, *_NEVER_DUE), words(text)))
-    given.update(MAIL_EVENTS[:4] if "ALL" in given else ())
+    given.update((*MAIL_EVENTS[:4], "INVALID_DEPEND") if "ALL" in given else ())
     return () if "NONE" in given else tuple(event for event in MAIL_EVENTS if event in given)
 
 
+def parse_priority(text: str) -> int:
+    return UNLIMITED - 1 if text.upper() == "TOP" else parse_count(text, 1, UNLIMITED - 1)
+
+
+_ADVICE = advisory("""
+    --acctg-freq= --cpu-freq= --delay-boot= --mem-bind=$SBATCH_MEM_BIND
+    -k,--no-kill[=]$SBATCH_NO_KILL --profile=$SBATCH_PROFILE --switches= --time-min=
+""")
+_ADVICE_NAMES = frozenset(map(name_of, _ADVICE))
+
 JOB_OPTIONS = [
     Option("-A --account=NAME", "record an account with the job", variable="SBATCH_ACCOUNT"),
-    Option("-b --begin=TIME", "start no sooner than this", parse_moment),
+    Option("-b --begin=time", "start no sooner than this", parse_moment),
     Option("-D --chdir=DIR", "run in this directory"),
+    clusters_option("SBATCH_CLUSTERS"),
     Option("--comment=TEXT", "record a note with the job"),
+    Option("--deadline=TIME", "drop the job if it cannot end by then", parse_moment),
+    Option("-d --dependency=LIST", "wait for other jobs, as in afterok:7:8,singleton"),
     Option("-e --error=FILE", "where errors go, if not with the output", variable="SBATCH_ERROR"),
     *EXPORT_OPTIONS,
     Option("--extra=TEXT", "record text for the site's hooks with the job"),
@@ -53,7 +74,8 @@ JOB_OPTIONS = [
     ),
     Option("-o --output=FILE", "where output goes; %j is the job id", variable="SBATCH_OUTPUT"),
     Option("-p --partition=NAMES", "run in one of these", variable="SBATCH_PARTITION"),
-    Option("-q --qos=NAME", "record a QOS with the job", variable="SBATCH_QOS"),
+    Option("--priority=N", "for operators: the job's priority, or TOP", parse_priority),
+    Option("-q --qos=qos", "record a QOS with the job", variable="SBATCH_QOS"),
     Option("-Q --quiet", "print only errors"),
     Option(
         "--signal=[B:]SIGNAL[@SECONDS]", "warn of the time limit", parse_warning, "SBATCH_SIGNAL"
@@ -65,17 +87,15 @@ JOB_OPTIONS = [
         parse_minutes,
         "SBATCH_TIMELIMIT",
     ),
-    Option("-v --verbose", "say more"),
+    Option("-v --verbose", "say more", bare=1, adds_up=True),
     Option("--wckey=KEY", "record a workload key with the job", variable="SBATCH_WCKEY"),
     *PLACEMENT_OPTIONS,
+    *_ADVICE,
     *unsupported("""
-        --acctg-freq= --bb= --bbf= --cluster-constraint= -M,--clusters=$SBATCH_CLUSTERS
-        --consolidate-segments --container=$SBATCH_CONTAINER --container-id= --cpu-freq=
-        --deadline= --delay-boot= -d,--dependency= -L,--licenses= --mcs-label=
-        --mem-bind=$SBATCH_MEM_BIND --mem-update= -k,--no-kill[=]$SBATCH_NO_KILL --oom-kill-step[=]
-        --priority= --profile=$SBATCH_PROFILE --reboot
+        --bb= --bbf= --cluster-constraint= --consolidate-segments --container=$SBATCH_CONTAINER
+        --container-id= -L,--licenses= --mcs-label= --mem-update= --oom-kill-step[=] --reboot
         --reservation=$SBATCH_RESERVATION --resources= --resv-ports[=] --runtime= --segment=
-        --spread-segments --stepmgr --switches= --time-min=
+        --spread-segments --stepmgr
     """),
 ]
 
@@ -97,6 +117,9 @@ def overlay(*layers: Values) -> Values:
 
 
 def job_spec(session: Session, values: Values, default_name: str) -> JobSpec:
+    check_clusters(session, values)
+    for name in sorted(_ADVICE_NAMES.intersection(values)):
+        session.warn(f"--{name} is not honoured by this version of Spur")
     line = " ".join((session.name, *session.arguments))[:_SUBMIT_LINE_LENGTH]
     return JobSpec(
         name=values.get("job-name", default_name),
@@ -105,6 +128,9 @@ def job_spec(session: Session, values: Values, default_name: str) -> JobSpec:
         partition=values.get("partition", ""),
         time_limit_min=values.get("time"),
         begin_at=values.get("begin", 0),
+        finish_by=values.get("deadline", 0),
+        dependency=values.get("dependency", ""),
+        priority=values.get("priority"),
         nice=values.get("nice", 0),
         hold="hold" in values,
         warning=values.get("signal"),

@@ -24,6 +24,10 @@ class Option(NamedTuple):
     variable: str = ""
     bare: Any = True
     """The value when none is given."""
+    adds_up: bool = False
+    """Each use adds to its value, which is a tuple or a number."""
+    is_advice: bool = False
+    """Spur warns that it does not honour it, and goes on."""
 
 
 class _Entry(NamedTuple):
@@ -39,23 +43,48 @@ def unsupported(spellings: str) -> list[Option]:
     return [Option(spelling, variable=variable) for spelling, _, variable in pieces]
 
 
+def advisory(spellings: str) -> list[Option]:
+    """Without these a job is still correct, so a script that has them should still run."""
+    return [option._replace(is_advice=True) for option in unsupported(spellings)]
+
+
+def name_of(option: Option) -> str:
+    words = option.spelling.partition("=")[0].rstrip("[").split()
+    return next(word[2:] for word in words if word.startswith("--"))
+
+
+def clusters_option(variable: str = "SLURM_CLUSTERS") -> Option:
+    return Option("-M --clusters --cluster=NAME", "this cluster's name, or all", variable=variable)
+
+
+def check_clusters(session: Session, values: Values) -> None:
+    for name in filter(None, values.get("clusters", "").lower().split(",")):
+        if name not in ("all", session.config.cluster_name):
+            own = session.config.cluster_name
+            raise Failure(f"No cluster {name[:64]!r} is known: this one is {own}")
+
+
+def print_cluster(session: Session, values: Values) -> None:
+    if "clusters" in values and values.keys().isdisjoint(("noheader", "json")):
+        session.print(f"CLUSTER: {session.config.cluster_name}")
+
+
 class Table:
     def __init__(
         self, command: str, operands: str, options: Iterable[Option], *, exit_code: int = 1
     ) -> None:
         self._command, self._operands, self._exit_code = command, operands, exit_code
-        self._options = list(options)
-        taken = {word for option in self._options for word in option.spelling.split()}
+        self.options = list(options)
+        taken = {word for option in self.options for word in option.spelling.split()}
         self._help_options = [
             Option("--help" if "-h" in taken else "-h --help", "show this text"),
             Option("--usage", "list the options"),
             Option("-V --version", "show the version of Slurm that Spur answers to"),
         ]
         self._entries: dict[str, _Entry] = {}
-        for option in (*self._options, *self._help_options):
+        for option in (*self.options, *self._help_options):
             words = option.spelling.partition("=")[0].rstrip("[").split()
-            name = next(word[2:] for word in words if word.startswith("--"))
-            takes_value = "=" in option.spelling
+            name, takes_value = name_of(option), "=" in option.spelling
             entry = _Entry(option, name, takes_value and "[=" not in option.spelling, takes_value)
             self._entries |= dict.fromkeys(words, entry)
         self._by_variable = {e.option.variable: e for e in self._entries.values()}
@@ -95,11 +124,12 @@ class Table:
 
     def read(self, session: Session) -> tuple[Values, list[str]]:
         values, operands = self.parse(session.arguments, permute=True)
-        return self.from_environment(session) | values, operands
+        check_clusters(session, values := self.from_environment(session) | values)
+        return values, operands
 
     def print_help(self, session: Session, values: Values, more: str = "") -> bool:
         """Print what `--help`, `--usage` or `--version` asks for, if any does."""
-        offered = (option for option in self._options if option.help)
+        offered = (option for option in self.options if option.help)
         if "help" in values:
             session.print(f"Usage: {self._command} [OPTIONS] {self._operands}".rstrip())
             session.print("\n".join(map(_help_line, offered)) + more)
@@ -149,7 +179,7 @@ class Table:
             return
 
     def _set(self, values: Values, entry: _Entry, text: str | None) -> None:
-        if not entry.option.help:
+        if not entry.option.help and not entry.option.is_advice:
             raise Failure(f"--{entry.name} is not supported by this version of Spur")
         try:
             value = entry.option.bare if text is None else entry.option.parse(text)
@@ -157,8 +187,9 @@ class Table:
             raise Failure(
                 f"Invalid --{entry.name} specification: {error}", self._exit_code
             ) from None
-        values.pop(entry.name, None)  # So that the order says which of two opposites came last.
-        values[entry.name] = value
+        # Taken out first, so that the order says which of two opposites came last.
+        before = values.pop(entry.name, None)
+        values[entry.name] = before + value if before and entry.option.adds_up else value
 
     def _misuse(self, problem: str) -> Failure:
         hint = f'Try "{self._command} --help" for more information'

@@ -46,7 +46,7 @@ def _counted(spelling: str, help_text: str, variable: str = "") -> Option:
 def parse_node_range(text: str) -> tuple[int, int]:
     first, dash, last = text.partition("-")
     try:
-        least, most = parse_scaled(first), parse_scaled(last if dash else first)
+        least, most = parse_scaled(first or "1" * len(dash)), parse_scaled(last if dash else first)
     except ValueError:
         least = most = 0
     if not least or most > MAX_COUNT:
@@ -121,7 +121,7 @@ PLACEMENT_OPTIONS = [
         _frequency,
         "SBATCH_GPU_FREQ",
     ),
-    Option("-G --gpus=[TYPE:]N", "GPUs for the whole job", variable="SBATCH_GPUS"),
+    Option("-G --gpus=n", "GPUs for the whole job, or TYPE:n", variable="SBATCH_GPUS"),
     Option("--gpus-per-node=[TYPE:]N", "GPUs on each node", variable="SBATCH_GPUS_PER_NODE"),
     Option("--gpus-per-socket=[TYPE:]N", "GPUs on each of --sockets-per-node"),
     Option("--gpus-per-task=[TYPE:]N", "GPUs for each task", variable="SBATCH_GPUS_PER_TASK"),
@@ -142,10 +142,10 @@ PLACEMENT_OPTIONS = [
     Option("--mem=SIZE", "memory on each node; 0 for all", parse_mib, "SBATCH_MEM_PER_NODE"),
     Option("--mem-per-cpu=SIZE", "memory for each CPU", parse_mib, "SBATCH_MEM_PER_CPU"),
     Option("--mem-per-gpu=SIZE", "memory for each GPU", parse_mib, "SBATCH_MEM_PER_GPU"),
-    _counted("--mincpus=N", "CPUs on each node, at least"),
+    _counted("--mincpus=n", "CPUs on each node, at least"),
     Option("-F --nodefile=FILE", "use the nodes that this file lists"),
     Option("-w --nodelist=HOSTS", "use these nodes"),
-    Option("-N --nodes=MIN[-MAX]", "how many nodes", parse_node_range),
+    Option("-N --nodes=N[-MAX]", "how many nodes", parse_node_range),
     _counted("-n --ntasks=N", "how many tasks"),
     _counted("--ntasks-per-core=N", "tasks on each core, at most"),
     _counted("--ntasks-per-gpu=N", "tasks for each GPU"),

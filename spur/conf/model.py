@@ -196,6 +196,7 @@ class Config(Value, frozen=True):
     unpropagated_limits: tuple[str, ...] = ()
     wait_time_s: int = 0
     private_data: tuple[str, ...] = ()
+    has_basic_priority: bool = False
     max_array_size: int = 1_000_001
     kill_invalid_dependents: bool = False
     requeue_exits: tuple[int, ...] = ()

@@ -11,8 +11,9 @@ from spur.conf.schema import Key, Schema, Unhonoured, Unsupported, choice, ignor
 from spur.conf.units import parse_count, parse_flag, parse_mib, parse_mib_limit
 
 LOG_LEVELS = "quiet fatal error info verbose debug debug2 debug3 debug4 debug5".split()  # noqa: SIM905
-_SELECT_UNITS = tuple(
-    f"CR_{unit}{more}" for unit in ("CORE", "CPU", "SOCKET") for more in ("", "_MEMORY")
+_SELECT_UNITS = (
+    *(f"CR_{unit}{more}" for unit in ("CORE", "CPU", "SOCKET") for more in ("", "_MEMORY")),
+    "CR_MEMORY",
 )
 SELECT_MODIFIERS = (
     *("CR_CORE_DEFAULT_DIST_BLOCK", "CR_LLN", "CR_ONE_TASK_PER_CORE", "CR_PACK_NODES"),
@@ -139,6 +140,12 @@ def _exit_codes(text: str) -> tuple[int, ...]:
     return tuple(parse_count(str(code), 1, 255) for code in expand_numbers(text)) if text else ()
 
 
+def _is_basic_priority(text: str) -> bool:
+    if _plugin("priority")(text) != "priority/basic":
+        raise Unsupported(Severity.NOTICE, "jobs start by priority, then submission: remove it")
+    return True
+
+
 def _proctrack(text: str) -> bool:
     name = choice("CGROUP", "LINUXPROC", "PGID")(text.lower().removeprefix("proctrack/"))
     return name == "CGROUP"
@@ -196,6 +203,7 @@ SETTINGS = Schema(
         Key("MessageTimeout", "message_timeout_s", partial(_positive, most=600), "sec"),
         Key("MinJobAge", "min_job_age_s", parse_count, "sec"),
         Key("MpiDefault", "default_mpi", _default_mpi),
+        Key("PriorityType", "has_basic_priority", _is_basic_priority),
         Key("PrivateData", "private_data", _private_data),
         Key("ProctrackType", "tracks_by_cgroup", _proctrack),
         Key("Prolog", "node_prolog", _programs),
@@ -246,12 +254,6 @@ SETTINGS = Schema(
             Severity.NOTICE,
             "Spur always authenticates with slurm.key over TLS, and needs no munge: remove it",
             harmless=("slurm",),
-        ),
-        Unhonoured(
-            "PriorityType",
-            Severity.NOTICE,
-            "jobs start in order of priority, then of submission: remove it",
-            harmless=("basic",),
         ),
         Unhonoured(
             "SuspendTime", Severity.NOTICE, "nodes are not powered down", ("-1", "infinite")
@@ -334,6 +336,7 @@ PARAMETER_LISTS = {
 
 
 _SHOWN_AS: dict[str, Callable[[Any], str]] = {
+    "PriorityType": lambda is_basic: "priority/basic" * is_basic,
     "ProctrackType": lambda by_cgroup: "proctrack/" + ("cgroup" if by_cgroup else "linuxproc"),
     "SrunPortRange": "{0[0]}-{0[1]}".format,
 }

@@ -48,6 +48,8 @@ class SignalScope(enum.IntEnum):
 
 class Cancel(Tagged, frozen=True):
     jobs: tuple[JobRef, ...]
+    states: tuple[str, ...] = ()
+    """Only if they are still in one of these."""
 
 
 class Signal(Tagged, frozen=True):
@@ -68,6 +70,13 @@ class Release(Tagged, frozen=True):
 class Requeue(Tagged, frozen=True):
     jobs: tuple[JobRef, ...]
     hold: bool = False
+    as_special_exit: bool = False
+    only_incomplete: bool = False
+
+
+class Suspend(Tagged, frozen=True):
+    jobs: tuple[JobRef, ...]
+    resume: bool = False
 
 
 class UpdateJobs(Tagged, frozen=True):
@@ -75,6 +84,7 @@ class UpdateJobs(Tagged, frozen=True):
     changes: JobRequest
     """Fields that are None stay as they are."""
     time_limit_change_min: int | None = None
+    array_throttle: int | None = None
 
 
 class UpdateNodes(Tagged, frozen=True):
@@ -119,6 +129,8 @@ class ListJobs(Tagged, frozen=True):
     uids: tuple[int, ...] | None = None
     finished: bool = True
     steps: bool = False
+    refs: tuple[JobRef, ...] | None = None
+    """In place of `ids`, as users name jobs."""
 
 
 class ShowVariables(Tagged, frozen=True):
@@ -157,6 +169,7 @@ class WaitForJob(Tagged, frozen=True):
 
     id: int
     running: bool = False
+    whole_array: bool = False
 
 
 class WaitForStep(Tagged, frozen=True):
@@ -171,7 +184,7 @@ class Abandon(Tagged, frozen=True):
     """Nobody waits for the answer to the call with this call's id any more."""
 
 
-JobControl = Cancel | Signal | HoldJobs | Release | Requeue | UpdateJobs
+JobControl = Cancel | Signal | HoldJobs | Release | Requeue | Suspend | UpdateJobs
 Mutation = (
     Submit | CreateStep | EndAllocation | JobControl | UpdateNodes | UpdatePartition | UnstickHooks
 )

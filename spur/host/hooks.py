@@ -37,7 +37,7 @@ _INLINE = (
     *("check_config", "open_store", "select_nodes", "nodes_changed", "admit_job", "job_ended"),
     *("node_devices", "device_demands", "describe_devices", "device_environment"),
     *("task_environment", "revalidate", "detect_devices", "schedule_jobs", "estimate_start"),
-    *("open_history", "contain_step", "serve_mpi"),
+    *("open_history", "contain_step", "prepare_containment", "clear_containment", "serve_mpi"),
 )
 _NEEDED = {
     "switch": ("switch_",),

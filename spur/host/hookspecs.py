@@ -21,7 +21,7 @@ from typing import Any
 import pluggy
 
 from spur.conf.model import NodeConfig, PartitionConfig
-from spur.host.containment import ContainedStep, Container
+from spur.host.containment import ContainedNode, ContainedStep, Container
 from spur.host.devices import Chosen, Device, DeviceDemand, FoundDevice, Survey
 from spur.host.history import History
 from spur.host.mpi import MpiServer, MpiStep
@@ -231,6 +231,19 @@ def switch_step_init(step: StepView, stepinfo: Any) -> Mapping[str, str | float 
 @hookspec
 def switch_step_postfini(step: StepView, stepinfo: Any) -> None:
     """Action: the step's processes are gone from this node. What would fail a step drains it."""
+
+
+@hookspec
+def prepare_containment(node: ContainedNode) -> None:
+    """The node's daemon is starting. Raise CannotContain to stop it, saying what is amiss."""
+
+
+@hookspec
+def clear_containment(node: ContainedNode, running: Collection[tuple[int, int]]) -> None:
+    """Undo what killed supervisors have left, sparing the steps `running` (SLUID and step id).
+
+    Called in the node's daemon as it starts, and whenever it has lost a supervisor.
+    """
 
 
 @hookspec

@@ -10,6 +10,7 @@ MAX_COMPONENTS = 128
 MAX_ENVIRONMENT_BYTES = 4 << 20
 MAX_ARGUMENT_BYTES = 1 << 20
 MAX_TEXT_LENGTH = 4096
+MAX_DEPENDENCY_LENGTH = 64 << 10
 MAX_HOST_LIST_LENGTH = 1 << 20
 MAX_JOBS_PER_REQUEST = 256
 """Commands send more in several requests, so that none holds the controller for long."""
@@ -34,6 +35,7 @@ def check_size(what: str, size: int, most: int) -> None:
 def check_spec_sizes(spec: JobSpec) -> None:
     _check_texts(_TEXTS, _texts_of(spec))
     check_resource_sizes(spec.resources)
+    check_size("the dependency", len(spec.dependency), MAX_DEPENDENCY_LENGTH)
     check_size("the argument list", sum(map(len, spec.script.arguments)), MAX_ARGUMENT_BYTES)
 
 

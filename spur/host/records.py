@@ -2,6 +2,8 @@
 
 import enum
 
+from msgspec.structs import replace
+
 from spur.conf.model import GresRecord, NodeConfig, PartitionConfig, PartitionState, Value
 from spur.conf.units import UNLIMITED
 from spur.host.devices import Amounts, Device, Survey
@@ -135,6 +137,8 @@ class Job(Value, frozen=True):
     is_suspended: bool = False
     suspended_s: float = 0
     """Before its last resume."""
+    is_stopped: bool = False
+    """By a SIGSTOP from scancel."""
     is_special_exit: bool = False
     cancelled_by: int | None = None
 
@@ -145,6 +149,21 @@ class Job(Value, frozen=True):
     @property
     def array_place(self) -> tuple[int, int] | None:
         return None if self.array_task is None else (self.array_id, self.array_task)
+
+    @property
+    def tasks(self) -> str:
+        """Of its array, as ranges."""
+        return self.array_tasks if self.array_task is None else str(self.array_task)
+
+    def with_tasks(self, tasks: str) -> "Job":
+        if tasks.isdecimal():
+            return replace(self, array_task=int(tasks), array_tasks="")
+        return replace(self, array_tasks=tasks)
+
+    @property
+    def is_never_satisfied(self) -> bool:
+        failed = [each.has_failed for each in self.awaits]
+        return any(failed) and (all(failed) or not self.awaits_any)
 
     @property
     def leader_id(self) -> int:
@@ -179,14 +198,19 @@ class Job(Value, frozen=True):
     @property
     def deadline(self) -> float | None:
         """When the time limit runs out, if the job has started and has one."""
-        if self.started_at and self.time_limit_min != UNLIMITED:
-            return self.started_at + 60 * self.time_limit_min
+        if self.started_at and self.time_limit_min != UNLIMITED and not self.is_suspended:
+            return self.started_at + 60 * self.time_limit_min + self.suspended_s
         return None
 
     @property
     def end_time(self) -> float:
         """When it ended or has to end, and 0 if neither is known."""
         return self.ended_at or self.deadline or 0
+
+    def seconds_run(self, now: float) -> int:
+        until = self.suspended_at if self.is_suspended else self.ended_at or now
+        seconds = int(until) - int(self.started_at) - round(self.suspended_s)
+        return max(0, seconds) if self.started_at else 0
 
     @property
     def is_batch(self) -> bool:
@@ -203,6 +227,10 @@ class Job(Value, frozen=True):
     @property
     def state(self) -> str:
         """The one word that squeue shows."""
+        if self.phase is Phase.RUNNING and (self.is_suspended or self.is_stopped):
+            return "SUSPENDED" if self.is_suspended else "STOPPED"
+        if self.phase is Phase.PENDING and self.is_special_exit:
+            return "SPECIAL_EXIT"
         return (self.outcome if self.outcome and self.phase is Phase.FINISHED else self.phase).name
 
 
@@ -229,6 +257,8 @@ class Step(Value, frozen=True):
     """Why it is being ended, as its output will say."""
     status: int = 0
     problem: str = ""
+    job_suspended_s: float = 0
+    """When it started."""
     memory_mib: int = 0
     gres: str = ""
     """What it holds over all its nodes, such as `gpu:a100:4`."""

@@ -137,7 +137,7 @@ class Scheduling(Protocol):
         """
 
     def start(self, job: WaitingJob, placement: Placement) -> bool:
-        """False if that is not free."""
+        """False if that is not free. An array starts one task, and is waiting if it has more."""
 
     def expect(self, job: WaitingJob, forecast: Forecast | None) -> None:
         """Say what users are to be told."""

@@ -12,6 +12,17 @@ def next_sluid(cluster_name: str, last: int, now: float) -> int:
     return cluster << 52 | max(int(now * 1000) << 10, last % (1 << 52) + 1)
 
 
+def parse_sluid(text: str) -> int | None:
+    if (
+        len(text) != 14
+        or text[0] not in "sS"
+        or not set(digits := text[1:].upper()) <= set(_DIGITS)
+    ):
+        return None
+    sluid = sum(_DIGITS.index(digit) << 5 * place for place, digit in enumerate(reversed(digits)))
+    return sluid if sluid < 1 << 64 else None
+
+
 def format_sluid(sluid: int) -> str:
     pairs = [_PAIRS[sluid >> shift & 1023] for shift in (50, 40, 30, 20, 10, 0)]
     return f"s{_DIGITS[sluid >> 60]}{''.join(pairs)}"

@@ -25,7 +25,7 @@ _RANGES: dict[str, Any] = {
     **dict.fromkeys(("memory_per_node_mib", "memory_per_cpu_mib"), _SIZE),
     **dict.fromkeys(("spare_cores", "spare_threads", "tmp_disk_mib"), _SIZE),
     "isolation": Annotated[str, Meta(pattern="^(USER|MCS|TOPO)$")],
-    "begin_at": Annotated[float, Meta(ge=0, le=1 << 36)],
+    **dict.fromkeys(("begin_at", "finish_by"), Annotated[float, Meta(ge=0, le=1 << 36)]),
     "nice": Annotated[int, Meta(ge=-MAX_COUNT, le=MAX_COUNT)],
     "mail_events": tuple[Annotated[str, Meta(pattern=f"^({'|'.join(MAIL_EVENTS)})$")], ...],
 }
@@ -47,6 +47,10 @@ class Asked(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     work_dir: str | None = None
     time_limit_min: int | None = None
     begin_at: float | None = None
+    finish_by: float | None = None
+    array: str | None = None
+    """Only a new job has it. See `array_id` and `array_task`."""
+    dependency: str | None = None
     nice: int | None = None
     priority: int | None = None
     hold: bool | None = None
@@ -198,6 +202,8 @@ class JobView(Asked, frozen=True, kw_only=True):  # type: ignore[misc]
     last_failure: str | None = None
     components: tuple[int, ...] = ()
     """The ids of all parts of a heterogeneous job."""
+    array_id: int | None = None
+    array_task: int | None = None
     restarts: int = 0
     submitted_at: float
     eligible_at: float

@@ -16,15 +16,14 @@ def _all(value: int, names: str) -> dict[str, int]:
 
 # Numbers that no option of Spur's sets, at what Slurm gives when they are not set.
 UNSET_IN_INFO = {
-    **_all(0, "array_max_tasks assoc_id boards_per_node deadline max_cpus"),
+    **_all(0, "array_max_tasks assoc_id boards_per_node max_cpus"),
     **_all(0, "ntasks_per_board pre_sus_time preempt_time"),
     **_all(0, "preemptable_time profile resize_time sockets_per_board start_protocol_ver"),
     **_all(0, "suspend_time"),
     **_all(NO_VAL, "cpu_freq_gov cpu_freq_max cpu_freq_min"),
 }
 UNSET_IN_BOTH = {
-    **_all(0, "array_job_id delay_boot reboot req_switch site_factor time_min wait4switch"),
-    "array_task_id": NO_VAL,
+    **_all(0, "delay_boot reboot req_switch site_factor time_min wait4switch"),
 }
 UNSET_IN_RECORD = {
     **_all(0, "direct_set_prio resizing segment_size spank_job_env_size wait4switch_start"),
@@ -49,6 +48,7 @@ def job_info(job: JobView, cluster_name: str) -> dict[str, object]:
         "command": job.origin.command,
         "core_spec": NO_VAL16 if spare is None else spare,
         "cpus_per_task": job.cpus_per_task,
+        "deadline": int(job.finish_by or 0),
         "eligible_time": int(job.eligible_at),
         "exc_nodes": job.excluded_nodes,
         "exclusive": int(bool(job.exclusive)),
@@ -120,6 +120,9 @@ def _common(job: JobView) -> dict[str, object]:
         "account": job.account,
         "admin_comment": job.admin_comment,
         "alloc_node": job.origin.host,
+        "array_job_id": job.array_id or 0,
+        "array_task_id": NO_VAL if job.array_task is None else job.array_task,
+        "dependency": job.dependency,
         "batch_host": job.shares[0].node if job.shares else None,
         "comment": job.comment,
         "derived_ec": job.steps_status,

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from spur.conf.text import printable
+from spur.host import dependency_text
 from spur.host.calls import Explain, Explanation, JobRef, Prospect
 from spur.host.records import Hold, Job, Phase
 from spur.tool.asking import ask
@@ -15,6 +16,7 @@ from spur.tool.output import print_json
 _MEANINGS = {
     "Resources": "it is next, and waits for running jobs to make room",
     "Priority": "jobs ahead of it come first",
+    "JobArrayTaskLimit": "as many of its array's tasks run as its throttle allows",
     "ReqNodeNotAvail": "nodes that it needs are out of service",
     "BadConstraints": "no nodes of the cluster, as it now is, could run it",
     "PartitionDown": "its partition is down",
@@ -59,6 +61,9 @@ def _summary(job: Job, now: float) -> str:
     if job.hold:
         who = "an administrator" if job.hold is Hold.ADMIN else "its owner"
         return f"Job {job.id} is held ({job.reason}): {who} can run `scontrol release {job.id}`."
+    if job.reason.startswith("Dependency"):
+        verb = "can never start, as it waits" if job.is_never_satisfied else "waits"
+        return f"Job {job.id} {verb} for {dependency_text.show(job.awaits, job.awaits_any)}."
     if job.eligible_at > now:
         return f"Job {job.id} may not start before {_moment(job.eligible_at, now)}."
     if job.reason.startswith("Nodes required"):

@@ -76,7 +76,7 @@ def test_directives_as_people_write_them(run, cluster, directive, field, value):
         ("-p=gpu", 1, "invalid partition specified: =gpu"),
         ("--mem=4G --mem-per-cpu=1G", 1, "mutually exclusive"),
         ("-t 0", 1, "partition main has MaxTime=1-00:00:00"),
-        ("-a 0-19:2%5", 1, "--array is not supported"),
+        ("--bb=capacity=1G", 1, "--bb is not supported"),
     ],
 )
 def test_faulty_directives(run, cluster, directive, code, message):

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from spur.conf.load import read_config
@@ -77,6 +79,9 @@ class Site(Cluster):
         return [
             line.strip().removeprefix("Nodes=") for line in shown.splitlines() if "CPU_IDs" in line
         ]
+
+    def moment(self, seconds_ahead):
+        return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(self.now + seconds_ahead))
 
     def states(self, *jobs):
         return " ".join(self.job(job).state[0] for job in jobs)

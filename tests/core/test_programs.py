@@ -150,6 +150,7 @@ def test_mail_follows_a_jobs_life_and_holds_nothing_up(with_hooks):
     job = cluster.submit(mail_events=events, time_limit_min=10)
     cluster.call(calls.Requeue((JobRef(job),)))
     cluster.end_terminating()
+    cluster.advance(1)
     assert mail_sent(cluster) == ["BEGIN", "REQUEUE", "BEGIN"]
     cluster.advance(479)
     assert mail_sent(cluster) == []

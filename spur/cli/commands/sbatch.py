@@ -18,6 +18,7 @@ from spur.cli.job_options import (
 from spur.cli.options import MAX_OPTIONS, Option, Table, Values, unsupported
 from spur.cli.placement_options import print_gres_help, with_listed_hosts
 from spur.cli.session import Failure, NoAnswer, Session
+from spur.conf.units import parse_flag
 from spur.host.calls import Listing, Submit, Submitted, WaitForJob
 from spur.host.errors import Refusal
 from spur.host.limits import MAX_COMPONENTS, check_spec_sizes
@@ -30,6 +31,9 @@ OPTIONS = Table(
     "executable [args...]",
     [
         *JOB_OPTIONS,
+        Option("-a --array=TASKS", "run once for each, as in 0-99:2%10", str, "SBATCH_ARRAY_INX"),
+        Option("--kill-on-invalid-dep=yes|no", "cancel it if a dependency fails", parse_flag),
+        Option("--wait-all-nodes=0|1", "no job starts before all its nodes are ready", parse_flag),
         Option("--ignore-pbs", "do not read #PBS lines", variable="SBATCH_IGNORE_PBS"),
         Option("--no-requeue", "never run the job a second time", variable="SBATCH_NO_REQUEUE"),
         Option("--parsable", "print only the job id"),
@@ -37,9 +41,7 @@ OPTIONS = Table(
         Option("-W --wait", "exit when the job does, with its code", variable="SBATCH_WAIT"),
         Option("--wrap=COMMAND", "run this shell command in place of a script"),
         *unsupported("""
-            -a,--array=$SBATCH_ARRAY_INX --batch=$SBATCH_BATCH --export-file= --gid= --uid=
-            --get-user-env[=]$SBATCH_GET_USER_ENV
-            --kill-on-invalid-dep= --wait-all-nodes=
+            --batch=$SBATCH_BATCH --export-file= --gid= --uid= --get-user-env[=]$SBATCH_GET_USER_ENV
         """),
     ],
     exit_code=255,
@@ -47,8 +49,8 @@ OPTIONS = Table(
 
 # What a component of a heterogeneous job takes over from the one before it.
 _INHERITED = """
-    account begin chdir comment hold job-name mem mem-per-cpu nice no-requeue qos requeue signal
-    time wckey
+    account begin chdir comment deadline hold job-name kill-on-invalid-dep mem mem-per-cpu nice
+    no-requeue priority qos requeue signal time wckey
 """.split()  # noqa: SIM905
 
 
@@ -81,10 +83,11 @@ async def main(session: Session) -> int:
             raise Failure(f"{unknown} ({refusal.detail})") from None
         raise session.fail("sbatch: error: Batch job submission failed: ", refusal) from None
 
+    cluster = session.config.cluster_name * ("clusters" in first)
     if "parsable" in first:
-        session.print(str(job_id))
+        session.print(f"{job_id};{cluster}".rstrip(";"))
     elif "quiet" not in first:
-        session.print(f"Submitted batch job {job_id}")
+        session.print(f"Submitted batch job {job_id}" + f" on cluster {cluster}" * bool(cluster))
     if "wait" not in first:
         return 0
     session.save(b"%d" % job_id)
@@ -167,7 +170,8 @@ def _spec(session: Session, values: Values, name: str, operands: list[str]) -> J
     script = Script(
         arguments=tuple(word.encode(errors="surrogateescape") for word in operands[1:]),
         stdin=values.get("input") or os.devnull,
-        stdout=values.get("output") or "slurm-%j.out",
+        stdout=values.get("output")
+        or ("slurm-%A_%a.out" if values.get("array") else Script().stdout),
         stderr=values.get("error", ""),
         append=appends(values),
         umask=session.umask,
@@ -175,6 +179,8 @@ def _spec(session: Session, values: Values, name: str, operands: list[str]) -> J
     return replace(
         job_spec(session, values, name),
         script=script,
+        array=values.get("array", ""),
+        kill_on_invalid_dependency=values.get("kill-on-invalid-dep"),
         requeue=requeue[-1] if requeue else None,
         command=session.absolute(operands[0]) if operands else "",
     )
@@ -182,7 +188,9 @@ def _spec(session: Session, values: Values, name: str, operands: list[str]) -> J
 
 async def _wait(session: Session, job_id: int) -> int:
     try:
-        job = (await session.call(WaitForJob(job_id), Listing, wait_s=math.inf)).jobs[0]
+        job = (
+            await session.call(WaitForJob(job_id, whole_array=True), Listing, wait_s=math.inf)
+        ).jobs[0]
     except Refusal as refusal:
         raise session.fail(
             f"sbatch: error: Cannot tell how job {job_id} ended: ", refusal

@@ -5,20 +5,22 @@ import signal
 from msgspec.structs import replace
 
 from spur.cli import job_filter
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.options import Option, Table, Values, clusters_option, unsupported
 from spur.cli.session import Failure, Session
-from spur.cli.values import parse_job_ref, parse_signal
+from spur.cli.values import format_job_ref, job_words, parse_job_ref, parse_signal
 from spur.cli.views.job_states import parse_states
 from spur.conf.schema import words
 from spur.host.calls import Cancel, JobRef, Listing, ListJobs, Signal, SignalScope
 from spur.host.errors import ErrorCode, Refusal, error_text
+from spur.host.records import Phase
 
 OPTIONS = Table(
     "scancel",
-    "[job_id[+component][.step_id]]",
+    "[job_id[_array_id][.step_id]]",
     [
         Option("-A --account=NAME", "only jobs of this account", words, "SCANCEL_ACCOUNT"),
         Option("-b --batch", "signal only the batch shell", variable="SCANCEL_BATCH"),
+        clusters_option(),
         Option("--ctld", "go through the controller, as always"),
         Option("-f --full", "signal the batch script's processes too", variable="SCANCEL_FULL"),
         Option("--me", "only your own jobs"),
@@ -35,7 +37,7 @@ OPTIONS = Table(
         Option("-v --verbose", "say what is done to each job", variable="SCANCEL_VERBOSE"),
         Option("--wckey=KEY", "only jobs with this workload key", words, "SCANCEL_WCKEY"),
         *unsupported("""
-            --admin-comment= -M,--clusters= -c,--cron -H,--hurry -R,--reservation= --sibling=
+            --admin-comment= -c,--cron -H,--hurry -R,--reservation= --sibling=
             -i,--interactive$SCANCEL_INTERACTIVE
         """),
     ],
@@ -48,7 +50,7 @@ async def main(session: Session) -> int:
     values, operands = OPTIONS.read(session)
     if OPTIONS.print_help(session, values):
         return 0
-    refs = [_ref(word) for operand in operands for word in words(operand)]
+    refs = [_ref(word) for operand in operands for word in job_words(operand)]
     has_filter = not job_filter.FILTERS.isdisjoint(values)
     if not refs and not has_filter:
         raise Failure("No job identification provided")
@@ -66,10 +68,12 @@ async def main(session: Session) -> int:
     for ref, refused in zip(targets, verdicts, strict=False):
         if "verbose" in values:
             verb = f"Signal {request.number} to" if isinstance(request, Signal) else "Terminating"
-            session.complain(f"scancel: {verb} job {ref.id}")
+            noun = "job" if ref.step_id is None else "step"
+            session.complain(f"scancel: {verb} {noun} {format_job_ref(ref)}")
         if refused and (refused.code not in harmless or "verbose" in values):
             detail = f" ({refused.detail})" if refused.detail else ""
-            session.error(f"Kill job error on job id {ref.id}: {error_text(refused.code)}{detail}")
+            why = error_text(refused.code) + detail
+            session.error(f"Kill job error on job id {format_job_ref(ref)}: {why}")
             code = code if refused.code in harmless else refused.code % 256
     return code
 
@@ -88,21 +92,33 @@ async def _filtered(
     if uids == ():
         raise Failure("no job is cancelled")
     listing = await session.call(ListJobs(uids=uids, finished=False), Listing)
+    of_steps = [ref for ref in refs if ref.step_id is not None]
+    of_jobs = [ref for ref in refs if ref.step_id is None]
     jobs = job_filter.matching(listing.jobs, values)
+    targets = [ref for ref in of_steps if job_filter.named_by(jobs, [ref])]
     if refs:
-        ids = {job.id for job in jobs}
-        return [ref for ref in refs if ref.id + (ref.component or 0) in ids]
-    if isinstance(request, Signal):
-        jobs = [job for job in jobs if job.state == "RUNNING"]
+        jobs = job_filter.named_by(jobs, of_jobs)
+    elif isinstance(request, Signal):
+        jobs = [job for job in jobs if job.phase is Phase.RUNNING]
+    # Tasks start all the time, so an array is named whole, and the controller checks their states.
+    anywhen = {name: value for name, value in values.items() if name != "state"}
+    matches = {job.id for job in job_filter.matching(listing.jobs, anywhen)}
+    in_part = {job.array_id for job in listing.jobs if job.id not in matches}
+    in_part |= {job.array_id for job in jobs if refs and JobRef(job.array_id) not in of_jobs}
     ids = {job.id for job in jobs}
-    return [JobRef(job.id) for job in jobs if job.id == job.leader_id or job.leader_id not in ids]
+    for job in jobs:
+        if job.array_id:
+            targets.append(JobRef(job.array_id, tasks=job.tasks * (job.array_id in in_part)))
+        elif job.id == job.leader_id or job.leader_id not in ids:
+            targets.append(JobRef(job.id))
+    return list(dict.fromkeys(targets))
 
 
 def _request(values: Values, refs: list[JobRef]) -> Cancel | Signal:
     """With no jobs in it yet. SIGKILL for a whole job cancels it."""
     number = values.get("signal")
     if not number or (number == signal.SIGKILL and all(ref.step_id is None for ref in refs)):
-        return Cancel(())
+        return Cancel((), tuple(values.get("state", ())))
     if "full" in values:
         return Signal((), number, SignalScope.EVERYTHING)
     return Signal((), number, SignalScope.BATCH_SHELL if "batch" in values else SignalScope.STEPS)

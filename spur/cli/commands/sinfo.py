@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.options import Option, Table, Values, clusters_option, print_cluster, unsupported
 from spur.cli.session import Failure, Session
 from spur.cli.views import node_states
 from spur.cli.views.columns import Layout
@@ -18,6 +18,7 @@ OPTIONS = Table(
     "",
     [
         Option("-a --all", "also hidden partitions", variable="SINFO_ALL"),
+        clusters_option(),
         Option("-d --dead", "only nodes that do not respond"),
         Option("-e --exact", "join only nodes with equal numbers"),
         Option("-o --format=FORMAT", "columns, such as '%P %.6D'", variable="SINFO_FORMAT"),
@@ -40,7 +41,7 @@ OPTIONS = Table(
         ),
         Option("-s --summarize", "a line for each partition"),
         *unsupported("""
-            -M,--clusters= --federation -F,--future -i,--iterate= --json[=] --local -T,--reservation
+            --federation -F,--future -i,--iterate= --json[=] --local -T,--reservation
             -v,--verbose --yaml[=]
         """),
     ],
@@ -66,6 +67,7 @@ async def main(session: Session) -> int:
         return 0
     if operands:
         raise Failure(f"Unrecognized option: {operands[0][:64]}")
+    print_cluster(session, values)
     try:
         listing = await session.call(ListNodes(values.get("nodes")), Listing)
     except Refusal as refusal:

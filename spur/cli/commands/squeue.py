@@ -1,22 +1,28 @@
 """squeue: list jobs or steps."""
 
+import asyncio
+from functools import partial
+
 from spur.cli import job_filter
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.options import Option, Table, Values, clusters_option, print_cluster, unsupported
 from spur.cli.session import Failure, Session
-from spur.cli.values import parse_job_ref
+from spur.cli.values import job_words, parse_job_ref
 from spur.cli.views import json
 from spur.cli.views.columns import Fields, Row
 from spur.cli.views.facts import Viewer
 from spur.cli.views.job_fields import job_fields, step_fields
 from spur.cli.views.job_states import parse_states
+from spur.conf import task_ranges
 from spur.conf.schema import words
+from spur.conf.units import parse_count
 from spur.host.calls import JobRef, Listing, ListJobs
 from spur.host.errors import Refusal
+from spur.host.records import Job
 
 
 def _refs(text: str) -> list[JobRef]:
     try:
-        return [parse_job_ref(word) for word in words(text)]
+        return [parse_job_ref(word) for word in job_words(text)]
     except ValueError:
         raise Failure(f"Invalid job id: {text[:64]}") from None
 
@@ -27,10 +33,12 @@ OPTIONS = Table(
     [
         Option("-A --account=NAMES", "only jobs of these accounts", words, "SQUEUE_ACCOUNT"),
         Option("-a --all", "also jobs in hidden partitions", variable="SQUEUE_ALL"),
-        Option("-r --array", "one line for each job, as always"),
+        Option("-r --array", "a line for each task of an array", variable="SQUEUE_ARRAY"),
+        clusters_option(),
         Option("-o --format=FORMAT", "columns, such as '%.8i %j'", variable="SQUEUE_FORMAT"),
         Option("-O --Format=FIELDS", "columns, such as JobID:8,Name", variable="SQUEUE_FORMAT2"),
         Option("--hide", "no jobs in hidden partitions"),
+        Option("-i --iterate=SECONDS", "list again and again", partial(parse_count, least=1)),
         Option("-j --jobs[=IDS]", "only these jobs", _refs, bare=[]),
         Option("--json", "print JSON"),
         Option("-l --long", "more columns"),
@@ -39,6 +47,7 @@ OPTIONS = Table(
         Option("--noconvert", "sizes in MiB"),
         Option("-w --nodelist=HOSTS", "only jobs on these nodes"),
         Option("-h --noheader", "no header line"),
+        Option("--notme", "only the jobs of others"),
         Option("--only-job-state", "just ids and states"),
         Option("-p --partition=NAMES", "only jobs in these", words, "SQUEUE_PARTITION"),
         Option("-q --qos=NAMES", "only jobs with these", words, "SQUEUE_QOS"),
@@ -48,12 +57,13 @@ OPTIONS = Table(
         Option("-s --steps[=IDS]", "list steps", _refs, bare=[]),
         Option("-u --user --users=NAMES", "only jobs of these users", words, "SQUEUE_USERS"),
         *unsupported("""
-            -M,--clusters= --expand-patterns --federation -i,--iterate= -L,--licenses= --local
-            --notme -P,--priority -R,--reservation= --running-over= --running-under=
-            --sibling -v,--verbose --yaml[=]
+            --expand-patterns --federation -L,--licenses= --local -P,--priority -R,--reservation=
+            --running-over= --running-under= --sibling -v,--verbose --yaml[=]
         """),
     ],
 )
+
+MAX_TASK_LINES = 200_000
 
 _FORMATS = {
     "steps": "%.15i %.8j %.9P %.8u %.9M %N",
@@ -73,8 +83,18 @@ async def main(session: Session) -> int:
     refs = [*values.get("jobs", ()), *values.get("steps", ()), *_refs(",".join(operands))]
     if "start" in values:
         values.setdefault("states", {"PENDING"})
+    await _list(session, values, refs)
+    while "iterate" in values:
+        session.print()
+        session.save(b"")
+        await asyncio.sleep(values["iterate"])
+        await _list(session, values, refs)
+    return 0
+
+
+async def _list(session: Session, values: Values, refs: list[JobRef]) -> None:
     query = ListJobs(
-        ids=tuple(dict.fromkeys(ref.id for ref in refs)) or None,
+        refs=tuple(dict.fromkeys(refs)) or None,
         uids=job_filter.chosen_uids(session, values),
         finished="states" in values,
         steps="steps" in values,
@@ -90,19 +110,20 @@ async def main(session: Session) -> int:
     shows_all = refs or not values.keys().isdisjoint(("all", "partition")) or session.user.uid == 0
     if listing.hidden_partitions and ("hide" in values or not shows_all):
         jobs = [job for job in jobs if job.partition not in listing.hidden_partitions]
+    if "notme" in values:
+        jobs = [job for job in jobs if job.user.uid != session.user.uid]
+    if "array" in values:
+        jobs = _task_by_task(jobs)
+    print_cluster(session, values)
     viewer = Viewer(session, listing.now, convert_units="noconvert" not in values)
     if "json" in values:
         if "steps" in values:
-            raise Failure("--json lists jobs, not steps")
+            json.print_steps(session, listing, job_filter.steps_named(listing.steps, jobs, refs))
+            return
         json.print_jobs(session, listing, jobs)
     elif "steps" in values:
-        by_id, named = {job.id: job for job in jobs}, {(ref.id, ref.step_id) for ref in refs}
-        whole = by_id.keys() - {ref.id for ref in refs if ref.step_id is not None}
-        steps = [
-            s
-            for s in listing.steps
-            if s.job_id in whole or (s.job_id in by_id and (s.job_id, s.id) in named)
-        ]
+        by_id = {job.id: job for job in jobs}
+        steps = job_filter.steps_named(listing.steps, jobs, refs)
         _print(session, values, step_fields(viewer, by_id), steps, "P,i")
     else:
         _print(
@@ -112,7 +133,16 @@ async def main(session: Session) -> int:
             jobs,
             "S" if "start" in values else "P,t,-p",
         )
-    return 0
+
+
+def _task_by_task(jobs: list[Job]) -> list[Job]:
+    if sum(task_ranges.count(job.array_tasks) for job in jobs) > MAX_TASK_LINES:
+        raise Failure(f"--array lists up to {MAX_TASK_LINES:,} tasks: name some with --jobs")
+    return [
+        each
+        for job in jobs
+        for each in [job.with_tasks(str(n)) for n in task_ranges.tasks(job.array_tasks)] or [job]
+    ]
 
 
 def _print(

@@ -12,6 +12,7 @@ from spur.conf import filenames
 from spur.conf.gres import gres_totals
 from spur.conf.model import PartitionConfig
 from spur.conf.units import UNLIMITED, format_brief_duration, format_duration, format_mib
+from spur.host import dependency_text
 from spur.host.records import BATCH_STEP, Job, Phase, Step
 from spur.host.sluid import format_sluid
 
@@ -34,7 +35,7 @@ class Viewer:
         return self._second(int(when)) if when else unknown
 
     def seconds_run(self, job: Job) -> int:
-        return max(0, int(job.ended_at or self.now) - int(job.started_at)) if job.started_at else 0
+        return job.seconds_run(self.now)
 
     def tres(self, job: Job, *, allocated: bool) -> str:
         demand = job.demand
@@ -83,11 +84,22 @@ def oversubscribe(partition: PartitionConfig) -> str:
 
 
 def shown_id(job: Job) -> str:
+    if job.array_id:
+        return f"{job.array_id}_" + (f"[{shown_tasks(job)}]" if job.array_tasks else job.tasks)
     return f"{job.leader_id}+{job.group_offset}" if job.group else str(job.id)
 
 
-def step_id(step: Step) -> str:
-    return f"{step.job_id}.{'batch' if step.id == BATCH_STEP else step.id}"
+def shown_tasks(job: Job) -> str:
+    return job.tasks + f"%{job.array_throttle}" * bool(job.array_tasks and job.array_throttle)
+
+
+def dependency(job: Job) -> str:
+    return dependency_text.show(job.awaits, job.awaits_any)
+
+
+def step_id(step: Step, job: Job) -> str:
+    name = shown_id(job) if job.array_id else job.id
+    return f"{name}.{'batch' if step.id == BATCH_STEP else step.id}"
 
 
 def node_count(job: Job) -> int:

@@ -14,11 +14,10 @@ from spur.host.sluid import format_sluid
 Moment = Callable[[Job], float]
 
 _NULL = "(null)"
+_SHOW_REASON = (Outcome.FAILED, Outcome.TIMEOUT, Outcome.DEADLINE, Outcome.OUT_OF_MEMORY)
 
 # What every job has, since Spur has no option that would set it otherwise.
 _UNSET = [
-    ("E", "Dependency", "DEPENDENCY", _NULL),
-    ("K", "ArrayTaskID", "ARRAY_TASK_ID", "N/A"),
     ("v", "Reservation", "RESERVATION", _NULL),
     ("W", "Licenses", "LICENSES", _NULL),
     ("X", "CoreSpec", "CORE_SPEC", "N/A"),
@@ -70,10 +69,13 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
         Field("D", "NumNodes", "NODES", facts.node_count),
         moment("e", "EndTime", "END_TIME", lambda j: j.end_time),
         Field("f", "Feature", "FEATURES", lambda j: j.spec.resources.constraint or _NULL),
-        Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda j: j.id),
+        Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda j: j.array_id or j.id),
+        Field("E", "Dependency", "DEPENDENCY", lambda j: facts.dependency(j) or _NULL),
+        Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda j: facts.shown_tasks(j) or "N/A", _place),
+        moment("", "Deadline", "DEADLINE", lambda j: j.spec.finish_by),
         Field("g", "GroupName", "GROUP", lambda j: viewer.group_name(j.user.gid)),
         Field("G", "GroupID", "GROUP", lambda j: j.user.gid),
-        Field("i", "JobArrayID", "JOBID", facts.shown_id, lambda j: j.id),
+        Field("i", "JobArrayID", "JOBID", facts.shown_id, _place),
         Field("j", "Name", "NAME", lambda j: j.spec.name),
         Field("k", "Comment", "COMMENT", lambda j: j.spec.comment or _NULL),
         Field(
@@ -174,7 +176,13 @@ def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
         Field(
             "b", "tres-per-node", "TRES_PER_NODE", lambda s: s.spec.resources.tres_per_node or "N/A"
         ),
-        Field("i", "StepID", "STEPID", facts.step_id, lambda s: (s.job_id, s.id % 2**32)),
+        Field(
+            "i",
+            "StepID",
+            "STEPID",
+            lambda s: facts.step_id(s, jobs[s.job_id]),
+            lambda s: (s.job_id, s.id % 2**32),
+        ),
         Field("j", "StepName Name", "NAME", lambda s: s.spec.name),
         Field(
             "l",
@@ -209,10 +217,14 @@ def _shape(job: Job) -> list[str]:
     ]
 
 
+def _place(job: Job) -> tuple[int, int]:
+    return job.array_id or job.id, -1 if job.array_task is None else job.array_task
+
+
 def _rank(job: Job) -> tuple[bool, int]:
     return not job.hold, job.priority - job.spec.nice
 
 
 def _nodes_or_reason(job: Job) -> str:
-    has_failed = job.phase is Phase.FINISHED and job.outcome in (Outcome.FAILED, Outcome.TIMEOUT)
+    has_failed = job.phase is Phase.FINISHED and job.outcome in _SHOW_REASON
     return f"({job.reason})" if job.phase is Phase.PENDING or has_failed else job.node_list

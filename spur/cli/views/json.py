@@ -14,7 +14,7 @@ from spur.conf import hostlist
 from spur.conf.model import NodeConfig
 from spur.conf.units import UNLIMITED
 from spur.host.calls import Listing, NodeStatus
-from spur.host.records import Job, Partition, Phase
+from spur.host.records import Job, Partition, Phase, Step
 from spur.host.sluid import format_sluid
 from spur.version import SLURM_RELEASE
 
@@ -34,6 +34,11 @@ def print_jobs(
         if nodes and job.allocation:
             document["job_resources"] = _resources(job, nodes, session.config.select_parameters)
     _print(session, listing, "jobs", documents)
+
+
+def print_steps(session: Session, listing: Listing, steps: Sequence[Step]) -> None:
+    jobs = {job.id: job for job in listing.jobs}
+    _print(session, listing, "steps", [_step(s, jobs[s.job_id], listing.cluster) for s in steps])
 
 
 def print_nodes(session: Session, listing: Listing, partitions: Mapping[str, list[str]]) -> None:
@@ -98,7 +103,28 @@ def _job_state(job: Job) -> list[str]:
         return ["RUNNING", "CONFIGURING"]
     if job.phase is Phase.COMPLETING and job.outcome:
         return ["PENDING" if job.will_requeue else job.outcome.name, "COMPLETING"]
-    return [job.state]
+    base = {"STOPPED": "RUNNING", "SPECIAL_EXIT": "PENDING"}.get(job.state)
+    return [base, job.state] if base else [job.state]
+
+
+def _step(step: Step, job: Job, cluster: str) -> Document:
+    return {
+        "array": {"job_id": job.array_id, "task_id": job.array_task or 0},
+        "cluster": cluster,
+        "id": facts.step_id(step, job),
+        "name": step.spec.name,
+        "nodes": step.node_list,
+        "number_cpus": step.cpus,
+        "number_tasks": sum(step.task_counts),
+        "partition": job.partition,
+        "sluid": format_sluid(step.sluid),
+        "srun_host": step.spec.srun_host,
+        "srun_pid": step.spec.srun_pid,
+        "start_time": _number(step.started_at),
+        "state": ["RUNNING", "COMPLETING"] if step.cause else ["RUNNING"],
+        "time_limit": _number(step.spec.time_limit_min or UNLIMITED),
+        "user": job.user.name,
+    }
 
 
 def _job(job: Job, viewer: Viewer, cluster: str) -> Document:
@@ -106,8 +132,13 @@ def _job(job: Job, viewer: Viewer, cluster: str) -> Document:
     return {
         "account": spec.account,
         "allocating_node": spec.submit_host,
-        "array_job_id": _number(0),
-        "array_task_id": _number(None),
+        "array_job_id": _number(job.array_id),
+        "array_max_tasks": _number(job.array_throttle),
+        "array_task_id": _number(job.array_task),
+        "array_task_string": facts.shown_tasks(job) if job.array_tasks else "",
+        "deadline": _number(spec.finish_by),
+        "dependency": facts.dependency(job),
+        "suspend_time": _number(job.suspended_at),
         "batch_flag": job.is_batch,
         "batch_host": job.batch_host,
         "cluster": cluster,

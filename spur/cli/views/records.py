@@ -24,6 +24,9 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     """`details` holds the job's nodes, and asks for what `-d` adds."""
     spec, asked, demand, moment = job.spec, job.spec.resources, job.demand, viewer.moment
     group = f"HetJobId={job.leader_id} HetJobOffset={job.group_offset} " if job.group else ""
+    if job.array_id:
+        group = f"ArrayJobId={job.array_id} ArrayTaskId={facts.shown_tasks(job)} "
+        group += f"ArrayTaskThrottle={job.array_throttle} " * bool(job.array_throttle)
     yield f"JobId={job.id} {group}JobName={spec.name}"
     if details is not None:
         yield f"SLUID={format_sluid(job.sluid)}"
@@ -38,7 +41,8 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
         f"Priority={facts.priority(job)} Nice={spec.nice} Account={spec.account or _NULL}"
         f" QOS={spec.qos or _NULL}" + f" WCKey={spec.wckey}" * bool(spec.wckey)
     )
-    yield f"JobState={job.state} Reason={job.reason.replace(' ', '_')} Dependency={_NULL}"
+    reason, dependency = job.reason.replace(" ", "_"), facts.dependency(job) or _NULL
+    yield f"JobState={job.state} Reason={reason} Dependency={dependency}"
     yield (
         f"Requeue={job.requeueable:d} Restarts={job.restarts} BatchFlag={job.is_batch:d} Reboot=0"
         f" ExitCode={facts.exit_pair(job.status)}"
@@ -50,9 +54,13 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
     yield f"SubmitTime={moment(job.submitted_at)} EligibleTime={moment(job.eligible_at)}"
     yield f"AccrueTime={moment(job.eligible_at)}"
     start, end = moment(facts.start_time(job, viewer.now)), moment(job.end_time)
-    yield f"StartTime={start} EndTime={end} Deadline=N/A"
+    yield f"StartTime={start} EndTime={end} Deadline={moment(spec.finish_by, 'N/A')}"
     last_evaluated = moment(job.started_at or job.submitted_at)
-    yield f"SuspendTime=None SecsPreSuspend=0 LastSchedEval={last_evaluated} Scheduler=Main"
+    before_s = job.seconds_run(job.suspended_at) if job.suspended_at else 0
+    yield (
+        f"SuspendTime={moment(job.suspended_at, 'None')} SecsPreSuspend={before_s}"
+        f" LastSchedEval={last_evaluated} Scheduler=Main"
+    )
     yield f"Partition={job.partition} AllocNode:Sid={spec.submit_host}:{spec.submit_session}"
     yield f"ReqNodeList={asked.required_nodes or _NULL} ExcNodeList={asked.excluded_nodes or _NULL}"
     yield f"NodeList={job.node_list}" + f" SchedNodeList={job.expected_nodes}" * bool(
@@ -127,7 +135,7 @@ def job_lines(job: Job, viewer: Viewer, details: Mapping[str, NodeConfig] | None
 def step_lines(step: Step, job: Job, viewer: Viewer) -> Iterator[str]:
     is_batch, spec, nodes = step.id == BATCH_STEP, step.spec, len(step.task_counts)
     yield (
-        f"StepId={facts.step_id(step)} UserId={job.user.uid}"
+        f"StepId={facts.step_id(step, job)} UserId={job.user.uid}"
         f" StartTime={viewer.moment(step.started_at)}"
         f" TimeLimit={facts.limit(spec.time_limit_min or UNLIMITED)}"
     )

@@ -1,5 +1,6 @@
 """Who holds what on the real cluster. It follows from the rows."""
 
+import math
 from collections import Counter
 
 from spur.host.core.ledger import Hardware, Ledger
@@ -53,14 +54,14 @@ class Bookings:
             self._ledger.watch_owners()
         for share in now:
             if (at := index.get(share.node)) is not None:
-                cores = (
-                    (1 << self._hardware.nodes[at].cores) - 1 if share.is_void else share.core_set
-                )
+                cores = 0 if new.is_suspended else share.core_set
+                if share.is_void:
+                    cores = (1 << self._hardware.nodes[at].cores) - 1
                 shares_cores = route.jobs_per_core > 1 and not share.is_void
                 who = route.partition, new.user.uid, shares_cores, route.is_private
                 self.on_node[at][new.id] = Holding(new.id, at, share, cores, until, *who)
                 self.node_changed(at)
-        if old and before is now and old.time_limit_min != new.time_limit_min:
+        if old and before is now and _terms(old) != _terms(new):
             self.has_more_room = True  # Forecasts are out of date.
 
     def _follow_action(self, old: Action | None, new: Action | None) -> None:
@@ -84,10 +85,15 @@ def _is_booked_alike(old: Job, new: Job) -> bool:
         and old.stage is new.stage
         and is_as_active
         and has_same_times
+        and old.is_suspended == new.is_suspended
     )
 
 
 def _until(job: Job) -> float:
     if job.phase is Phase.COMPLETING:
         return job.ended_at
-    return job.started_at + min(60 * job.time_limit_min, LONGEST_S)
+    return min(job.deadline or math.inf, job.started_at + LONGEST_S)
+
+
+def _terms(job: Job) -> tuple[int, bool]:
+    return job.time_limit_min, job.is_suspended

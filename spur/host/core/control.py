@@ -1,14 +1,17 @@
 """What users and operators do to jobs that exist: cancel, signal, hold, requeue, update."""
 
+import signal
 from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
+from spur.conf import task_ranges
 from spur.conf.units import MAX_COUNT, UNLIMITED
 from spur.host import calls
 from spur.host.calls import Done, JobControl, JobRef, Refused, UpdateJobs, Verdicts
-from spur.host.core import endings, steps
+from spur.host.core import arrays, dependencies, endings, steps, suspension
 from spur.host.core.describe import with_changes
+from spur.host.core.naming import check_owner, foremost, jobs_named
 from spur.host.core.routes import find_routes
 from spur.host.core.submit import check_spec
 from spur.host.core.world import World
@@ -27,21 +30,15 @@ _CHANGEABLE_WHILE_RUNNING = frozenset(
 )
 
 
-def find_job(world: World, ref: JobRef) -> Job:
-    job = world.state.jobs.get(ref.id)
-    if job and ref.component is not None:
-        ids = (job.group or (job.id,)) if job.id == job.leader_id else ()
-        job = world.state.jobs[ids[ref.component]] if 0 <= ref.component < len(ids) else None
-    if not job:
-        raise Refusal(ErrorCode.INVALID_JOB)
-    return job
+_MOOT = (
+    *(ErrorCode.ALREADY_DONE, ErrorCode.JOB_FINISHED, ErrorCode.JOB_PENDING, ErrorCode.NOT_PENDING),
+    *(ErrorCode.NOT_RUNNING, ErrorCode.NOT_SUSPENDED),
+)
+"""What some tasks of an array are bound to say."""
 
 
 def own_job(world: World, user: User, ref: JobRef) -> Job:
-    job = find_job(world, ref)
-    if user.uid != job.user.uid and not world.is_operator(user):
-        raise Refusal(ErrorCode.ACCESS_DENIED)
-    return job
+    return check_owner(world, user, foremost(jobs_named(world, ref)))
 
 
 def check_job_count(request: JobControl) -> None:
@@ -108,22 +105,62 @@ def update_partition(world: World, user: User, request: calls.UpdatePartition) -
 def _control(
     world: World, user: User, ref: JobRef, request: JobControl, wish: JobRequest | None
 ) -> None:
-    job = own_job(world, user, ref)
+    """Of an array's rows it is enough that one takes the request."""
+    jobs = jobs_named(world, ref)
+    first = check_owner(world, user, foremost(jobs))
     if ref.step_id is not None and not isinstance(request, calls.Cancel | calls.Signal):
         raise Refusal(ErrorCode.NOT_SUPPORTED, "a step can only be cancelled or signalled")
+    if isinstance(request, UpdateJobs) and request.array_throttle is not None:
+        _set_throttle(world, first, request.array_throttle)
+    if not isinstance(request, calls.Requeue):
+        jobs = [job for job in jobs if job.phase is not Phase.FINISHED] or [first]
+    refusals = []
+    for job in jobs:
+        try:
+            _control_row(world, user, job, ref, request, wish)
+        except Refusal as refusal:
+            refusals.append(refusal)
+    if (
+        errors := refusals
+        if len(refusals) == len(jobs)
+        else [r for r in refusals if r.code not in _MOOT]
+    ):
+        raise errors[0]
+
+
+def _control_row(
+    world: World, user: User, job: Job, ref: JobRef, request: JobControl, wish: JobRequest | None
+) -> None:
+    is_cancel = isinstance(request, calls.Cancel) and ref.step_id is None
+    if isinstance(request, calls.Cancel) and request.states and job.state not in request.states:
+        raise Refusal(ErrorCode.ALREADY_DONE)
+    is_for_some = ref.tasks and job.array_tasks and job.phase is Phase.PENDING
+    if is_for_some and (is_cancel or isinstance(request, Modification)):
+        job = arrays.split_off(world, job, task_ranges.parse(ref.tasks), to_drop=is_cancel)
     is_whole = job.id == job.leader_id and ref.component is None
     match request:
         case calls.Cancel() if ref.step_id is not None:
             endings.terminate_step(world, _find_step(world, job, ref.step_id), endings.CANCELLED)
         case calls.Cancel():
-            _cancel(world, job)
+            _cancel(world, user, job)
         case calls.Signal():
             _signal(world, world.state.group_of(job) if is_whole else [job], ref, request)
         case calls.Requeue():
-            _requeue(world, job, _hold_by(world, user, job) if request.hold else Hold.NONE)
+            _requeue(world, user, job, request)
+        case calls.Suspend():
+            if not world.is_operator(user):
+                raise Refusal(ErrorCode.ACCESS_DENIED)
+            suspension.set_suspended(world, job, not request.resume)
         case _:
             as_user = isinstance(request, calls.HoldJobs) and request.as_user
             _modify(world, user, job, wish or wish_for(world, user, job, request), as_user)
+
+
+def _set_throttle(world: World, job: Job, throttle: int) -> None:
+    if not job.array_id:
+        raise Refusal(ErrorCode.INVALID_ARRAY, "the job is not an array")
+    world.state.arrays[job.array_id] = replace(world.state.arrays[job.array_id], throttle=throttle)
+    world.unsettle(world.relatives.arrays[job.array_id].unfinished)
 
 
 def _find_step(world: World, job: Job, step_id: int) -> Step:
@@ -132,10 +169,15 @@ def _find_step(world: World, job: Job, step_id: int) -> Step:
     raise Refusal(ErrorCode.ALREADY_DONE if step_id < job.next_step_id else ErrorCode.INVALID_JOB)
 
 
-def _cancel(world: World, job: Job) -> None:
+def _cancel(world: World, user: User, job: Job) -> None:
     if not job.is_active and job.phase is not Phase.PENDING and not job.will_requeue:
         raise Refusal(ErrorCode.ALREADY_DONE)
-    if job.phase is Phase.RUNNING and job.id != job.leader_id:
+    is_alone = job.phase is Phase.RUNNING and job.id != job.leader_id
+    for each in [job] if is_alone else world.state.group_of(job):
+        if each.phase is not Phase.FINISHED:
+            world.state.jobs[each.id] = replace(each, cancelled_by=user.uid)
+    job = world.state.jobs[job.id]
+    if is_alone:
         endings.end_job(world, job, Outcome.CANCELLED)
     else:
         endings.end_group(world, job, Outcome.CANCELLED)
@@ -146,6 +188,8 @@ def _signal(world: World, jobs: list[Job], ref: JobRef, request: calls.Signal) -
         raise Refusal(ErrorCode.JOB_PENDING)
     if jobs[0].phase is not Phase.RUNNING:
         raise Refusal(ErrorCode.ALREADY_DONE)
+    if jobs[0].is_suspended:
+        raise Refusal(ErrorCode.JOB_SUSPENDED)
     if ref.step_id is None:
         chosen = [step for job in jobs for step in world.state.steps_of_job[job.id]]
         scope = request.scope
@@ -154,6 +198,9 @@ def _signal(world: World, jobs: list[Job], ref: JobRef, request: calls.Signal) -
     if node := steps.unreachable_node(world, chosen):
         raise Refusal(ErrorCode.TRY_AGAIN, f"node {node} is not responding")
     steps.signal_steps(world, chosen, request.number, scope)
+    if ref.step_id is None and request.number in (signal.SIGSTOP, signal.SIGCONT):
+        for job in jobs:
+            world.state.jobs[job.id] = replace(job, is_stopped=request.number == signal.SIGSTOP)
 
 
 def _hold_by(world: World, user: User, job: Job, *, as_user: bool = False) -> Hold:
@@ -172,19 +219,27 @@ def _set_hold(world: World, member: Job, hold: Hold) -> None:
         if hold:
             world.state.jobs[job.id] = replace(job, hold=hold, reason=f"JobHeld{hold.name.title()}")
         elif job.hold:
-            world.state.jobs[job.id] = replace(job, hold=hold, reason="Priority", failures=0)
+            world.state.jobs[job.id] = replace(
+                job, hold=hold, reason="Priority", failures=0, is_special_exit=False
+            )
 
 
-def _requeue(world: World, job: Job, hold: Hold) -> None:
+def _requeue(world: World, user: User, job: Job, request: calls.Requeue) -> None:
     if not job.is_batch:
         raise Refusal(ErrorCode.BATCH_ONLY)
     if job.phase is Phase.PENDING:
         raise Refusal(ErrorCode.JOB_PENDING)
     if not world.state.jobs[job.leader_id].requeueable:
         raise Refusal(ErrorCode.DISABLED)
+    if request.only_incomplete and job.outcome is Outcome.COMPLETED:
+        raise Refusal(ErrorCode.ALREADY_DONE)
+    if request.as_special_exit:
+        world.state.jobs[job.id] = job = replace(job, is_special_exit=True)
+    hold = _hold_by(world, user, job) if request.hold else Hold.NONE
     hold = hold or (job.hold if job.will_requeue else Hold.NONE)
+    delay_s = max(1, world.config.requeue_delay_s)  # So that its runs differ in whole seconds.
     reason = "job requeued in held state" if hold else "Priority"
-    endings.requeue_group(world, job, Outcome.CANCELLED, hold=hold, reason=reason)
+    endings.requeue_group(world, job, Outcome.CANCELLED, hold=hold, reason=reason, delay_s=delay_s)
 
 
 def _modify(world: World, user: User, job: Job, wish: JobRequest, holds_as_user: bool) -> None:
@@ -215,16 +270,20 @@ def _modify(world: World, user: User, job: Job, wish: JobRequest, holds_as_user:
 
 def _update(world: World, job: Job, wish: JobRequest, spec: JobSpec) -> None:
     check_spec(spec)
+    if spec.array:
+        raise Refusal(ErrorCode.INVALID_ARRAY, "a job cannot gain tasks")
     routes, limit_min = job.routes, wish.time_limit_min
     is_reshaped = spec.resources != job.spec.resources or wish.partition is not None
     if job.phase is Phase.PENDING and (is_reshaped or limit_min):
         routes = find_routes(world, spec)
     elif limit_min:
         routes = tuple(replace(route, time_limit_min=limit_min) for route in routes)
+    if wish.dependency is not None:
+        job = dependencies.with_dependencies(world, job, wish.dependency)
     world.queue.discard(job.leader_id)  # It comes back to be judged anew.
     world.state.jobs[job.id] = replace(
         job,
-        spec=spec,
+        spec=replace(spec, dependency=""),
         routes=routes,
         priority=wish.priority or job.priority,
         warned=job.warned and not limit_min,

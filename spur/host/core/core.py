@@ -29,6 +29,8 @@ from spur.host.hook_calls import GATES, CallRecord, Ending, HookCall, HookResult
 from spur.host.node_messages import HookReport
 from spur.host.records import Changes
 
+_ROWS_PER_STEP = 200
+
 NODES_EXPECTED_S = 10
 """How long after a start jobs wait for the nodes that were up, before later jobs may pass them."""
 
@@ -43,7 +45,7 @@ class Core:
 
     def step(self, events: Iterable[Event], now: float) -> Decision:
         world = self.world
-        world.now = now
+        world.now, world.rows_to_make = now, _ROWS_PER_STEP
         touched = self._settle()
         for event in events:
             self._take(event)
@@ -109,7 +111,7 @@ class Core:
         world = self.world
         for name in world.node_timers.take_due(world.now):
             nodes.timed_out(world, name)
-        world.unsettled.update(dict.fromkeys(world.job_timers.take_due(world.now)))
+        world.unsettle(world.job_timers.take_due(world.now))
         world.unsettled_actions.update(dict.fromkeys(world.action_timers.take_due(world.now)))
         for name in world.health_timers.take_due(world.now):
             health.check(world, name)

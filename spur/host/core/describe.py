@@ -9,6 +9,7 @@ from msgspec.structs import fields, replace
 from spur.conf import hostlist
 from spur.conf.model import Value
 from spur.conf.units import UNLIMITED
+from spur.host import dependency_text
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.placement import Share
 from spur.host.records import Hold, Job, Node, Partition
@@ -67,6 +68,7 @@ def job_view(job: Job) -> JobView:
         "partition": job.partition,
         "time_limit_min": job.time_limit_min,
         "priority": job.priority,
+        "dependency": dependency_text.show(job.awaits, job.awaits_any) or None,
         "hold": bool(job.hold),
         "admin_hold": job.hold is Hold.ADMIN,
         "requeue": job.requeueable,
@@ -93,6 +95,8 @@ def job_view(job: Job) -> JobView:
         reason=None if job.reason == "None" else job.reason,
         last_failure=job.last_failure or None,
         components=job.group,
+        array_id=job.array_id or None,
+        array_task=job.array_task,
         restarts=job.restarts,
         submitted_at=job.submitted_at,
         eligible_at=job.eligible_at,

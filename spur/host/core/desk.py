@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from spur.host import calls
 from spur.host.calls import Answer, Call, Listing, Refused, Reply
-from spur.host.core import control, nodes, outstanding, prospects, queries, steps
+from spur.host.core import arrays, control, nodes, outstanding, prospects, queries, steps
 from spur.host.core.events import Called, Exit, Send
 from spur.host.core.gates import Gates, Screening
+from spur.host.core.naming import check_visible, find_job, foremost, jobs_named
 from spur.host.core.schedule import EFFORT_PER_STEP, Scheduler
 from spur.host.core.submit import checked_jobs, submit
 from spur.host.core.timers import NEVER
@@ -19,6 +20,7 @@ from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.hook_calls import CallRecord, HookCall, HookResult
 from spur.host.node_messages import Stop
 from spur.host.records import Phase, Receipt
+from spur.host.specs import User
 
 MAX_INQUIRIES = 256
 _WAIT_FOR_NODES_S = 2
@@ -62,6 +64,8 @@ class Desk:
         if answer is None:
             return False
         if isinstance(answer, int):
+            if self._watched_by.get(peer, {}).get(call.id, answer) != answer:
+                self._forget(peer, call.id)
             self._world.watched.setdefault(answer, {})[peer, call.id] = called
             self._watched_by.setdefault(peer, {})[call.id] = answer
             return False
@@ -168,9 +172,11 @@ class Desk:
             return queries.answer(self._scheduler, world, call.user, request)
         if isinstance(request, calls.Explain):
             self._check_room_for_inquiry(read_only)
-            return prospects.explain(self._scheduler, world, control.find_job(world, request.job))
+            job = check_visible(world, call.user, foremost(jobs_named(world, request.job)))
+            is_private = world.only_sees_own(call.user)
+            return prospects.explain(self._scheduler, world, job, names_others=not is_private)
         if isinstance(request, calls.WaitForJob | calls.WaitForStep):
-            return self._wait(request)
+            return self._wait(call.user, request)
         if isinstance(request, calls.Shutdown):
             return self._shut_down(call, read_only)
         if not isinstance(request, calls.Mutation):
@@ -189,7 +195,7 @@ class Desk:
             raise screening.refusal
         if isinstance(request, calls.Submit) and request.test_only:
             self._check_room_for_inquiry(read_only)
-            jobs, _ = checked_jobs(
+            jobs, *_ = checked_jobs(
                 world, call.user, request, screening.submission if screening else None
             )
             return prospects.estimate(self._scheduler, world, jobs)
@@ -209,7 +215,7 @@ class Desk:
             case calls.Submit():
                 return submit(world, user, request, screening.submission if screening else None)
             case calls.CreateStep():
-                job = control.find_job(world, request.job)
+                job = find_job(world, request.job)
                 try:
                     return steps.create_step(world, user, job, request)
                 except Refusal as refusal:
@@ -226,19 +232,22 @@ class Desk:
                 return outstanding.unstick(world, user, request)
         return control.control_jobs(world, user, request, screening.wishes if screening else ())
 
-    def _wait(self, request: calls.WaitForJob | calls.WaitForStep) -> Answer | int:
+    def _wait(self, user: User, request: calls.WaitForJob | calls.WaitForStep) -> Answer | int:
+        world = self._world
+        job_id = request.job_id if isinstance(request, calls.WaitForStep) else request.id
+        is_for_array = isinstance(request, calls.WaitForJob) and request.whole_array
+        if is_for_array and (tally := world.relatives.arrays.get(job_id)):
+            check_visible(world, user, world.state.jobs[next(iter(tally.rows))])
+            return next(iter(tally.unfinished), None) or Listing(
+                world.now, jobs=[arrays.summed_up(world, job_id)]
+            )
+        job = check_visible(world, user, find_job(world, calls.JobRef(job_id)))
         if isinstance(request, calls.WaitForStep):
-            job_id = request.job_id
-            has_come = (request.sluid, request.step_id) not in self._world.state.steps.rows
+            has_come = (request.sluid, request.step_id) not in world.state.steps.rows
         else:
-            job_id = request.id
-            phase = control.find_job(self._world, calls.JobRef(job_id)).phase
-            has_come = phase >= (Phase.RUNNING if request.running else Phase.FINISHED)
-        return (
-            queries.list_jobs(self._scheduler, self._world, calls.ListJobs((job_id,)))
-            if has_come
-            else job_id
-        )
+            has_come = job.phase >= (Phase.RUNNING if request.running else Phase.FINISHED)
+        query = calls.ListJobs((job_id,))
+        return queries.list_jobs(self._scheduler, world, query) if has_come else job_id
 
     def _shut_down(self, call: Call, read_only: bool) -> Answer:
         if not self._world.is_operator(call.user):

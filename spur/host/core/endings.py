@@ -121,6 +121,11 @@ def start_afresh(world: World, job: Job) -> None:
         stage=Stage.ON_CONTROLLER,
         mailed_percent=0,
         will_requeue=False,
+        is_suspended=False,
+        is_stopped=False,
+        suspended_at=0,
+        suspended_s=0,
+        cancelled_by=None,
     )
 
 

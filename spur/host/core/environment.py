@@ -28,6 +28,11 @@ _OF_STEPS = (
     "SLURM_STEP_NUM_TASKS",
     "SLURM_STEP_TASKS_PER_NODE",
 )
+_OF_ARRAYS = (
+    "SLURM_ARRAY_JOB_ID",
+    *(f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP")),
+)
+_NO_ARRAY = (None,) * len(_OF_ARRAYS)
 _OF_BATCH: Variables = {
     **dict.fromkeys(_OF_STEPS),
     "ENVIRONMENT": "BATCH",
@@ -83,8 +88,15 @@ def step_variables(world: World, job: Job, step: Step) -> Variables:
 
 
 def _common(world: World, job: Job) -> Variables:
+    numbers: Sequence[int | None] = _NO_ARRAY
+    if job.array_id:
+        array = world.state.arrays[job.array_id]
+        numbers = array.id, job.array_task, array.count, array.first, array.last, array.stride
     return {
         **_MPI_LAUNCHERS,
+        **{
+            name: None if n is None else str(n) for name, n in zip(_OF_ARRAYS, numbers, strict=True)
+        },
         **_identity(job),
         "SLURM_CLUSTER_NAME": world.config.cluster_name,
         "SLURM_JOBID": str(job.id),

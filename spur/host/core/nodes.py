@@ -17,6 +17,7 @@ from spur.host.limits import MAX_TEXT_LENGTH, check_size
 from spur.host.node_messages import (
     Forget,
     HostInfo,
+    Pause,
     Register,
     Report,
     Resurvey,
@@ -188,6 +189,8 @@ def _register(world: World, peer: Hashable, report: Register) -> None:
                 steps.part_ended(world, part, StepEnded(*step.key, signal.SIGTERM.value))
         elif step.key not in running:
             steps.send_launches(world, step, [part])
+        if step.phase is StepPhase.RUNNING and (job := world.state.jobs[step.job_id]).suspended_at:
+            world.order(name, Pause(*step.key, job.is_suspended))
     link.strays = {key for key in running if (*key, name) not in world.state.parts.rows}
     for key in sorted(link.strays):
         world.order(name, Terminate(*key, endings.NODE_FAILURE))

@@ -62,7 +62,9 @@ def estimate(
     )
 
 
-def explain(scheduler: Scheduler, world: World, job: Job) -> Generator[None, None, Explanation]:
+def explain(
+    scheduler: Scheduler, world: World, job: Job, *, names_others: bool
+) -> Generator[None, None, Explanation]:
     prospects = []
     for waiting in list(world.queue.entries.get(job.leader_id, ())):
         route = kind_of(waiting).wishes[job.group_offset][1]
@@ -72,7 +74,9 @@ def explain(scheduler: Scheduler, world: World, job: Job) -> Generator[None, Non
         if not job.group:
             options = yield from _smaller_requests(scheduler, world, job, route)
             prospect = replace(prospect, would_start_with=options)
-        prospects.append(prospect)
+        prospects.append(
+            prospect if names_others else replace(prospect, first_ahead=(), last_in_the_way=())
+        )
     shown = as_of_now(scheduler, world, world.state.jobs.get(job.id) or job, {})
     return Explanation(world.now, shown, tuple(prospects))
 

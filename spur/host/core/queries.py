@@ -1,14 +1,17 @@
 """Answers that change nothing. They hold the rows themselves, which never change either."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from spur.conf import hostlist, settings
 from spur.host import calls
 from spur.host.calls import Listing, NodeStatus
+from spur.host.core import dependencies
 from spur.host.core.control import own_job
 from spur.host.core.environment import allocation_variables
+from spur.host.core.naming import find_job, jobs_named
 from spur.host.core.schedule import Scheduler
 from spur.host.core.usage import ALONE, usage_of
 from spur.host.core.world import World
@@ -34,9 +37,14 @@ def answer(
         case calls.ShowConfig():
             values = dict(settings.show(world.config))
             return calls.Settings(values | {"NEXT_JOB_ID": str(world.next_job_id)})
+        case calls.ListJobs() if world.only_sees_own(user):
+            uids = tuple({user.uid} & set(query.uids) if query.uids is not None else {user.uid})
+            return list_jobs(scheduler, world, replace(query, uids=uids))
         case calls.ListJobs():
             return list_jobs(scheduler, world, query)
         case calls.ListNodes():
+            if any(world.only_sees_own(user, what) for what in ("nodes", "partitions")):
+                raise Refusal(ErrorCode.ACCESS_DENIED, "PrivateData hides nodes or partitions")
             return _list_nodes(world, query)
         case calls.ShowVariables():
             if (job := own_job(world, user, calls.JobRef(query.job_id))).phase is not Phase.RUNNING:
@@ -65,12 +73,12 @@ def in_slices(listing: Listing) -> Iterator[Listing]:
 def list_jobs(scheduler: Scheduler, world: World, query: calls.ListJobs) -> Listing:
     state = world.state
     jobs: Iterable[Job] = state.jobs.rows.values()
-    if query.ids is not None:
-        found = filter(None, map(state.jobs.get, query.ids))
+    if (asked := query.ids if query.refs is None else query.refs) is not None:
+        found = [job for each in asked for job in _rows_named(world, each)]
         ids = {
             each for job in found for each in (job.id == job.leader_id and job.group) or [job.id]
         }
-        if not ids and len(query.ids) == 1:
+        if not ids and len(asked) == 1:
             raise Refusal(ErrorCode.INVALID_JOB)
         jobs = [state.jobs[job_id] for job_id in sorted(ids)]
     if query.uids is not None:
@@ -78,7 +86,9 @@ def list_jobs(scheduler: Scheduler, world: World, query: calls.ListJobs) -> List
         jobs = [job for job in jobs if job.user.uid in uids]
     firsts: dict[str, tuple[int, str]] = {}
     shown = [
-        as_of_now(scheduler, world, job, firsts) if job.phase in _CHANGING_UNRECORDED else job
+        as_of_now(scheduler, world, job, firsts)
+        if job.phase in _CHANGING_UNRECORDED or job.array_id
+        else job
         for job in jobs
         if query.finished or job.phase is not Phase.FINISHED
     ]
@@ -91,10 +101,22 @@ def list_jobs(scheduler: Scheduler, world: World, query: calls.ListJobs) -> List
     )
 
 
+def _rows_named(world: World, name: int | calls.JobRef) -> list[Job]:
+    with suppress(Refusal):
+        return (
+            [find_job(world, calls.JobRef(name))]
+            if isinstance(name, int)
+            else jobs_named(world, name)
+        )
+    return []
+
+
 def as_of_now(
     scheduler: Scheduler, world: World, job: Job, firsts: dict[str, tuple[int, str]]
 ) -> Job:
     """With what is never stored."""
+    if job.array_id and (array := world.state.arrays.get(job.array_id)) and array.throttle:
+        job = replace(job, array_throttle=array.throttle)
     if job.phase is Phase.COMPLETING:
         state = world.state
         parts = (
@@ -106,6 +128,11 @@ def as_of_now(
         )
     if job.hold or job.phase is not Phase.PENDING:
         return job
+    for each in world.state.group_of(job) if job.group else [job]:
+        if each.awaits and (reason := dependencies.reason(world, each)):
+            return replace(job, reason=reason)
+    if job.array_throttle and world.relatives.is_throttled(job):
+        return replace(job, reason="JobArrayTaskLimit")
     if job.eligible_at > world.now:
         return replace(job, reason="BeginTime")
     if forecast := scheduler.forecasts.get(job.leader_id):

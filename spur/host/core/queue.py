@@ -89,6 +89,12 @@ class Queue:
         self.entries[leader.id] = tuple(entries)
         self.arrived += entries
 
+    def keep(self, array: Job) -> None:
+        """It has one task fewer, and is news again for a scheduler that has gone on."""
+        self._leaders[array.id] = array
+        if self.arrived[-1:] != [self.entries[array.id][-1]]:
+            self.arrived += self.entries[array.id]
+
     def discard(self, job_id: int) -> None:
         if self._leaders.pop(job_id, None):
             self.left.add(job_id)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from spur.conf import hostlist
 from spur.conf.model import PartitionState
-from spur.host.core import actions
+from spur.host.core import actions, arrays
 from spur.host.core.filters import usable_cpus
 from spur.host.core.ledger import Ledger, Need, mask_of
 from spur.host.core.queue import Kind, QueueWalk, kind_of, wishes_of
@@ -187,7 +187,12 @@ class Scheduler:
         except (PluginFault, Refusal) as fault:
             self._stall(job, fault)
             return False
-        self._queue.discard(job.id)
+        if group[0].array_id:
+            if not (task := self._take_task(job, group[0])):
+                return False
+            wishes = [(task, route)]
+        else:
+            self._queue.discard(job.id)
         for (member, route), shares in zip(wishes, allocations, strict=True):
             world.state.jobs[member.id] = member = replace(
                 member,
@@ -213,6 +218,26 @@ class Scheduler:
     @property
     def _has_more_room(self) -> bool:
         return self._bookings.has_more_room or self._cluster_version != self._world.cluster_version
+
+    def _take_task(self, job: WaitingJob, row: Job) -> Job | None:
+        """The row of the array's task that is to start."""
+        world, queue = self._world, self._queue
+        if world.relatives.is_throttled(row):  # Another of its rows has taken the last turn.
+            queue.discard(job.id)
+            world.unsettle([job.id])
+            self._bookings.has_more_room = True
+            return None
+        task = arrays.split_first(world, row) if row.array_tasks else row
+        throttle = world.state.arrays[row.array_id].throttle
+        if (
+            task is row
+            or row.awaits
+            or throttle == world.relatives.arrays[row.array_id].started + 1
+        ):
+            queue.discard(job.id)
+        else:
+            queue.keep(world.state.jobs[job.id])
+        return task
 
     def _needs(self, job: WaitingJob) -> list[Need]:
         kind, row = kind_of(job), self._world.state.jobs.get(job.id)

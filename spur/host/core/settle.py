@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from spur.conf.units import UNLIMITED
 from spur.host.calls import SignalScope
-from spur.host.core import actions, endings, mail, steps
+from spur.host.core import actions, arrays, dependencies, endings, mail, steps
+from spur.host.core.submit import last_start
 from spur.host.core.timers import NEVER
 from spur.host.core.transitions import JOBS, JobEvent, after
 from spur.host.core.world import World
@@ -27,14 +28,47 @@ def settle(world: World, job_id: int) -> None:
 def _pending(world: World, job: Job) -> float:
     if job.id != job.leader_id:
         return NEVER
-    group = world.state.group_of(job)
-    eligible_at = max(each.eligible_at for each in group)
-    is_free = not any(each.hold or each.phase is not Phase.PENDING for each in group)
-    if is_free and eligible_at <= world.now:
-        world.queue.put(group)
+    group, eligible_at, last_chance = [], 0.0, NEVER
+    for each in world.state.group_of(job):
+        if each.awaits and each.phase is Phase.PENDING:
+            if dependencies.needs_own_rows(each):
+                return _give_tasks_rows(world, each)
+            each, met_at = dependencies.review(world, each)
+            eligible_at = max(eligible_at, met_at)
+            if each.is_never_satisfied and _dies_of_dependency(world, each):
+                endings.end_group(world, job, Outcome.CANCELLED, reason="DependencyNeverSatisfied")
+                return NEVER
+        if each.spec.finish_by:
+            last_chance = min(last_chance, last_start(each) + 1)
+        is_free = each.phase is Phase.PENDING and not each.hold
+        eligible_at = max(eligible_at, each.eligible_at if is_free else NEVER)
+        group.append(each)
+    if last_chance <= world.now:
+        endings.end_group(world, job, Outcome.DEADLINE, reason="DeadLine")
         return NEVER
+    if eligible_at <= world.now and world.relatives.is_throttled(job):
+        world.relatives.arrays[job.array_id].throttled[job.id], eligible_at = None, NEVER
+    if eligible_at <= world.now:
+        world.queue.put(group)
+        return last_chance
     world.queue.discard(job.id)
-    return eligible_at if is_free else NEVER
+    return min(eligible_at, last_chance)
+
+
+def _dies_of_dependency(world: World, job: Job) -> bool:
+    """Nobody should be left waiting at a terminal for what cannot come."""
+    wish = job.spec.kill_on_invalid_dependency
+    return (world.config.kill_invalid_dependents or not job.is_batch) if wish is None else wish
+
+
+def _give_tasks_rows(world: World, job: Job) -> float:
+    """Some in each step."""
+    world.queue.discard(job.id)
+    while world.rows_to_make and job.array_tasks:
+        world.rows_to_make -= 1
+        arrays.split_first(world, job)
+        job = world.state.jobs[job.id]
+    return world.now
 
 
 def _configuring(world: World, job: Job) -> float:
@@ -42,12 +76,20 @@ def _configuring(world: World, job: Job) -> float:
     if job.id == job.leader_id and actions.are_started(world, group):
         for each in group:
             phase = after(JOBS, each.phase, JobEvent.CONFIGURED)
+            each = _within_deadline(world, each) if each.spec.finish_by else each
             world.state.jobs[each.id] = replace(each, phase=phase, started_at=world.now)
         steps.launch_job(world, world.state.jobs[job.id])
     return NEVER
 
 
+def _within_deadline(world: World, job: Job) -> Job:
+    minutes = min(job.time_limit_min, max(1, int(job.spec.finish_by - world.now) // 60))
+    return replace(job, routes=tuple(replace(r, time_limit_min=minutes) for r in job.routes))
+
+
 def _running(world: World, job: Job) -> float:
+    if job.is_suspended:
+        return NEVER
     deadline = job.deadline or NEVER
     if deadline <= world.now:
         end = endings.end_group if job.id == job.leader_id else endings.end_job
@@ -66,7 +108,8 @@ def _running(world: World, job: Job) -> float:
             world.state.jobs[job.id] = replace(job, warned=True)
     for step in its_steps:
         if (limit_min := step.spec.time_limit_min) and limit_min != UNLIMITED:
-            if (ends_at := step.started_at + 60 * limit_min) <= world.now:
+            pause_s = job.suspended_s - step.job_suspended_s
+            if (ends_at := step.started_at + 60 * limit_min + pause_s) <= world.now:
                 endings.terminate_step(world, step, endings.TIME_LIMIT)
             else:
                 wake_at = min(wake_at, ends_at)
@@ -84,7 +127,8 @@ def _completing(world: World, job: Job) -> float:
 
 
 def _finished(world: World, job: Job) -> float:
-    if job.id != job.leader_id or not world.config.min_job_age_s:
+    is_dropped = bool(job.array_tasks) and job.id != job.array_id  # As Slurm lists no such tasks.
+    if job.id != job.leader_id or not (world.config.min_job_age_s or is_dropped):
         return NEVER
     group = world.state.group_of(job)
     if any(each.phase is not Phase.FINISHED for each in group):
@@ -92,10 +136,12 @@ def _finished(world: World, job: Job) -> float:
     purge_at = max(each.ended_at for each in group) + world.config.min_job_age_s
     if job.id in world.watched:
         return max(purge_at, world.now + 1)
-    if purge_at > world.now:
+    if purge_at > world.now and not is_dropped:
         return purge_at
     for each in group:
         del world.state.jobs[each.id]
+    if job.array_id:
+        arrays.purged(world, job)
     return NEVER
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from spur.host.node_messages import StepKey
@@ -119,6 +120,14 @@ class State:
 
     def group_of(self, job: Job) -> list[Job]:
         return [self.jobs[job_id] for job_id in job.group or (job.id,)]
+
+    def job_of_run(self, sluid: int) -> Job | None:
+        return next(iter(self._jobs_by_run[sluid]), None)
+
+    @cached_property
+    def _jobs_by_run(self) -> Index[int, Job]:
+        """Kept only once someone has named a job by its SLUID."""
+        return Index(self.jobs, lambda job: job.sluid)
 
     def intern(self, blob: bytes) -> bytes:
         return self.keep_blob(digest_of(blob), blob)

@@ -1,11 +1,14 @@
 """Launching steps, and what their ends mean for their jobs."""
 
 import signal
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from spur.conf import hostlist
+from spur.conf.gres import gres_totals
 from spur.host.calls import CreateStep, SignalScope, StepCreated
 from spur.host.core import actions, endings, past
 from spur.host.core.claims import claim_of
@@ -17,7 +20,7 @@ from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.limits import MAX_TEXT_LENGTH, check_resource_sizes, check_size
 from spur.host.node_messages import Launch, SignalStep, StepEnded
-from spur.host.records import BATCH_STEP, Job, Outcome, Part, Phase, Step
+from spur.host.records import BATCH_STEP, Hold, Job, Outcome, Part, Phase, Step
 from spur.host.specs import Resources, StepSpec, User
 from spur.status import exit_code
 
@@ -59,7 +62,7 @@ def create_step(world: World, user: User, job: Job, request: CreateStep) -> Step
         raise Refusal(ErrorCode.ACCESS_DENIED)
     if job.phase is Phase.PENDING:
         raise Refusal(ErrorCode.JOB_PENDING)
-    if job.phase is Phase.CONFIGURING:
+    if job.phase is Phase.CONFIGURING or job.state == "SUSPENDED":
         raise Refusal(ErrorCode.NODES_BUSY)
     if job.phase is not Phase.RUNNING:
         raise Refusal(ErrorCode.ALREADY_DONE)
@@ -201,11 +204,26 @@ def _launch(
         node_list=hostlist.compress([part.node for part in parts]),
         task_counts=tuple([len(part.ranks) for part in parts]),
         cpus=sum([part.cpus for part in parts]),
+        job_suspended_s=job.suspended_s,
+        **_holdings_of(world, job, parts) if world.keeps_history else {},
     )
     world.state.steps[step.key] = step
     for part in parts:
         world.state.parts[part.key] = part
     send_launches(world, step, parts)
+
+
+def _holdings_of(world: World, job: Job, parts: Sequence[Part]) -> dict[str, Any]:
+    """As history shows them."""
+    shares, totals = {share.node: share for share in job.allocation}, Counter[str]()
+    for part in parts:
+        if part.devices or part.amounts:
+            devices = world.state.nodes[part.node].devices
+            totals.update(gres_totals(world.describe_share(devices, part.devices, part.amounts)))
+    return {
+        "memory_mib": sum([part.memory_mib or shares[part.node].memory_mib for part in parts]),
+        "gres": ",".join([f"{kind}:{count}" for kind, count in totals.items()]),
+    }
 
 
 def _step_ended(world: World, step: Step, *, never_started: bool) -> None:
@@ -221,10 +239,19 @@ def _step_ended(world: World, step: Step, *, never_started: bool) -> None:
     if never_started and job.requeueable:
         held_reason = f"{step.problem}, requeued held"
         endings.fail_before_launch(world, job, step.problem, held_reason=held_reason, delay_s=0)
+    elif job.is_batch and job.requeueable and _is_requeue_exit(world, step.status):
+        is_held = step.status >> 8 in world.config.requeue_hold_exits
+        world.state.jobs[job.id] = job = replace(job, is_special_exit=is_held)
+        hold, reason = (Hold.USER, "JobHeldUser") if is_held else (Hold.NONE, "Priority")
+        endings.requeue_group(world, job, Outcome.FAILED, hold=hold, reason=reason)
     elif step.ran_out_of_memory:
         endings.end_group(world, job, Outcome.OUT_OF_MEMORY, reason="OutOfMemory")
     else:
         end_with_status(world, job, step.status, step.problem)
+
+
+def _is_requeue_exit(world: World, status: int) -> bool:
+    return status >> 8 in (*world.config.requeue_exits, *world.config.requeue_hold_exits)
 
 
 def end_with_status(world: World, job: Job, status: int, problem: str = "") -> None:

@@ -6,17 +6,19 @@ from msgspec.structs import replace
 
 from spur.host import limits
 from spur.host.calls import Submit, Submitted
+from spur.host.core import arrays, dependencies
 from spur.host.core.describe import job_view
 from spur.host.core.routes import could_run, find_routes, need_of
 from spur.host.core.state import digest_of
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
-from spur.host.records import Counters, Hold, Job
+from spur.host.records import Array, Counters, Hold, Job
 from spur.host.sluid import next_sluid
 from spur.host.specs import JobSpec, User
 
 # Mail programs take a leading `-` as an option, and `|` or `/` as a command or file.
 _ADDRESSES = re.compile(r"(\w[\w.+%=@'-]*(,(?=\w)|\Z))*+")
+_TOP_PRIORITY = 0xFFFF0000
 
 
 def check_submission(world: World, user: User, request: Submit) -> None:
@@ -28,11 +30,15 @@ def check_submission(world: World, user: User, request: Submit) -> None:
     _check_contents(world, request)
     if any(spec.nice < 0 for spec in request.specs) and not world.is_operator(user):
         raise Refusal(ErrorCode.INVALID_NICE)
+    if any(spec.priority for spec in request.specs) and not world.is_operator(user):
+        raise Refusal(ErrorCode.ACCESS_DENIED, "only an operator may set --priority")
 
 
 def submit(world: World, user: User, sent: Submit, screened: Submit | None = None) -> Submitted:
     """`screened` is what the site's hooks have made of it."""
-    request, (jobs, warnings) = screened or sent, checked_jobs(world, user, sent, screened)
+    request, (jobs, array, warnings) = screened or sent, checked_jobs(world, user, sent, screened)
+    if array:
+        world.state.arrays[array.id] = array
     world.state.counters[""] = Counters(jobs[-1].id + 1, jobs[-1].sluid)
     world.state.keep_blob(jobs[0].program, request.program)
     world.state.keep_blob(jobs[0].environment, request.environment)
@@ -43,8 +49,8 @@ def submit(world: World, user: User, sent: Submit, screened: Submit | None = Non
 
 def checked_jobs(
     world: World, user: User, sent: Submit, screened: Submit | None
-) -> tuple[list[Job], tuple[str, ...]]:
-    """The jobs that a request would make, and warnings. It changes nothing."""
+) -> tuple[list[Job], Array | None, tuple[str, ...]]:
+    """The jobs that a request would make, their array, and warnings. It changes nothing."""
     request = screened or sent
     if screened:
         _check_contents(world, screened)
@@ -62,7 +68,7 @@ def checked_jobs(
     ids = tuple(range(world.next_job_id, world.next_job_id + len(specs)))
     program, environment = map(digest_of, (request.program, request.environment))
     hold = max(Hold.ADMIN if spec.admin_hold else Hold(spec.hold) for spec in specs)
-    jobs, sluid = [], world.counters.last_sluid
+    jobs, array, sluid = [], None, world.counters.last_sluid
     for job_id, spec, its_routes in zip(ids, specs, routes, strict=True):
         requeue = world.config.job_requeue if spec.requeue is None else spec.requeue
         job = Job(
@@ -78,13 +84,37 @@ def checked_jobs(
             group=ids if len(ids) > 1 else (),
             hold=hold,
             reason=f"JobHeld{hold.name.title()}" if hold else "Priority",
-            priority=spec.priority or 1,
+            priority=spec.priority or _first_priority(world, job_id),
             eligible_at=max(world.now, spec.begin_at),
         )
+        if spec.array:
+            if job.group or not job.is_batch:
+                raise Refusal(ErrorCode.INVALID_ARRAY, "only a plain batch job can be an array")
+            job, array = arrays.new_array(
+                world, replace(job, spec=replace(spec, array="")), spec.array
+            )
+        if spec.dependency:
+            job = replace(job, spec=replace(job.spec, dependency=""))
+            job = dependencies.with_dependencies(world, job, spec.dependency)
+            if array and dependencies.needs_own_rows(job):
+                limits.check_size(
+                    "an array with aftercorr", array.count, dependencies.MAX_CORRESPONDING_TASKS
+                )
+        if spec.finish_by and job.eligible_at > last_start(job):
+            raise Refusal(ErrorCode.INVALID_TIME_LIMIT, "it could not end by its --deadline")
         jobs.append(job)
         if world.has_admission:
             world.hooks.admit_job(job_view(job))
-    return jobs, tuple(warnings)
+    return jobs, array, tuple(warnings)
+
+
+def last_start(job: Job) -> float:
+    """For a job with a `--deadline`. With no `--time` it runs until then, for at least a minute."""
+    return job.spec.finish_by - 60 * (job.spec.time_limit_min or 1)
+
+
+def _first_priority(world: World, job_id: int) -> int:
+    return max(1, _TOP_PRIORITY - job_id) if world.config.has_basic_priority else 1
 
 
 def check_payload(world: World, program: bytes, environment: bytes) -> None:

@@ -19,6 +19,7 @@ from spur.host.core.describe import job_view, partition_view
 from spur.host.core.events import Called, Effect, Log, Send
 from spur.host.core.ledger import Hardware, Ledger
 from spur.host.core.queue import Queue
+from spur.host.core.relatives import Relatives
 from spur.host.core.state import State
 from spur.host.core.timers import Timers
 from spur.host.devices import Amounts, Device, chosen_of
@@ -117,9 +118,12 @@ class World:
         self.task_variables = lru_cache(64)(self._task_variables)
         self.roomiest = lru_cache(256)(self._roomiest)
 
+        self.rows_to_make = 0
+        """How many more this step may, for work that can wait."""
         self.unsettled: dict[int, None] = {}
         """Ids of the jobs to look at again, in order."""
         self.unsettled_actions: dict[ActionKey, None] = {}
+        self.relatives = Relatives(state, self.unsettle)
         state.partitions.watch(self._forget_partition_views)
         state.actions.watch(self._unsettle_action)
         state.jobs.watch(self._unsettle_job)
@@ -138,6 +142,13 @@ class World:
         sluid = next_sluid(self.config.cluster_name, self.counters.last_sluid, self.now)
         self.state.counters[""] = Counters(self.counters.next_job_id, sluid)
         return sluid
+
+    def new_job_id(self) -> tuple[int, int]:
+        """With a SLUID for its first run."""
+        job_id = self.next_job_id
+        sluid = next_sluid(self.config.cluster_name, self.counters.last_sluid, self.now)
+        self.state.counters[""] = Counters(job_id + 1, sluid)
+        return job_id, sluid
 
     def is_operator(self, user: User) -> bool:
         return user.uid in self.setup.operators
@@ -163,6 +174,9 @@ class World:
         nodes, rows = self.state.nodes.rows, self.state.partitions.rows
         views = {name: partition_view(partition, nodes) for name, partition in rows.items()}
         return msgspec.Raw(msgspec.msgpack.encode(views))
+
+    def unsettle(self, job_ids: Iterable[int]) -> None:
+        self.unsettled.update(dict.fromkeys(job_ids))
 
     def unsettle_actions(self, actions: Iterable[Action]) -> None:
         self.unsettled_actions.update({action.key: None for action in actions})

@@ -10,7 +10,7 @@ start estimates, and moves them forward as jobs end early.
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -64,6 +64,7 @@ class _Scheduler:
         """By the jobs that the pass has left waiting."""
         self._has_held_back = False
         self._reached: Rank | None = None
+        self._started: WaitingJob | None = None
         self._pass: Work | None = self._whole_pass()
         self._arrivals: list[WaitingJob] = []
         self._sweep: Work | None = None
@@ -76,7 +77,7 @@ class _Scheduler:
         self._take(news)
         while self._pass or self._arrivals:
             if not self._pass:
-                arrivals = sorted(filter(self._scheduling.is_waiting, self._arrivals))
+                arrivals = sorted(set(filter(self._scheduling.is_waiting, self._arrivals)))
                 self._pass, self._arrivals = self._arrivals_pass(arrivals), []
             if not _finishes(self._pass):
                 return self._scheduling.now
@@ -126,7 +127,7 @@ class _Scheduler:
         yield from self.plan.drop_impossible()
         self.plan.begin_pass()
         walk, too_long = scheduling.walk(), dict[object, float]()
-        for job in walk:
+        for job in self._with_each_task(walk):
             self._reached = job.rank
             if job.duration_s < too_long.get(job.kind, math.inf):
                 own = self.plan.to_start_on(job)
@@ -151,13 +152,22 @@ class _Scheduler:
     def _arrivals_pass(self, jobs: Iterable[WaitingJob]) -> Work:
         """Nothing else has changed, so only these can start."""
         self.plan.begin_pass()
-        for job in jobs:
+        for job in self._with_each_task(jobs):
             self._reached = job.rank
             placement = self._scheduling.place(job)
             if not placement or not (yield from self._start(job, placement)):
                 self._is_left_waiting(job)
             if self._scheduling.is_spent:
                 yield
+
+    def _with_each_task(self, jobs: Iterable[WaitingJob]) -> Iterator[WaitingJob]:
+        """An array comes again for as long as its tasks start."""
+        for job in jobs:
+            self._started = None
+            yield job
+            while self._started is job and self._scheduling.is_waiting(job):
+                self._started = None
+                yield job
 
     def _start(self, job: WaitingJob, placement: Placement | None) -> Work:
         """Returns whether it has."""
@@ -167,6 +177,7 @@ class _Scheduler:
         if not placement or not self._scheduling.start(job, placement):
             return False
         self.plan.started(job, placement)
+        self._started = job
         return True
 
     def _place_behind_others(self, job: WaitingJob) -> Work:

@@ -196,6 +196,8 @@ _SAME_NAME = (
 
 FIELDS: dict[str, Field] = {
     **{name: _text(name) for name in _SAME_NAME.split()},
+    "array_inx": _text("array"),
+    "dependency": _text("dependency"),
     "exc_nodes": _text("excluded_nodes"),
     "features": _text("constraint"),
     "gres": _text("tres_per_node")._replace(write=_write_gres),
@@ -273,7 +275,7 @@ def _lacking(unset: int | None, names: str) -> dict[str, Field]:
 
 # Spur lacks what these ask for. Setting one is an error, since the job would escape a rule.
 BINDING = {
-    **_lacking(None, "array_inx burst_buffer clusters container dependency"),
+    **_lacking(None, "burst_buffer clusters container"),
     **_lacking(None, "licenses mcs_label reservation selinux_context"),
     **_lacking(None, "batch_features"),
     **_lacking(0, "end_time"),

@@ -9,6 +9,7 @@ _TYPES = {
     "BEGIN": "Began",
     "END": "Ended",
     "FAIL": "Failed",
+    "INVALID_DEPEND": "Invalid dependency",
     "REQUEUE": "Requeued",
     "TIME_LIMIT": "Reached time limit",
     **{f"TIME_LIMIT_{n}": f"Reached {n}% of time limit" for n in (50, 80, 90)},

@@ -56,6 +56,8 @@ def _common(job: JobView, context: str | None) -> Variables:
         }
     return {
         **{f"SLURM_JOB_{name}": value for name, value in of_job.items()},
+        "SLURM_ARRAY_JOB_ID": job.array_id,
+        "SLURM_ARRAY_TASK_ID": job.array_task,
         "SLURM_JOBID": job.id,
         "SLURM_SCRIPT_CONTEXT": context,
     }

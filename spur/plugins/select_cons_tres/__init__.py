@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from spur.api import ClusterView, Config, Demand, Plugin, Share, hookimpl
 from spur.plugins.select_cons_tres.mirror import Mirror
 from spur.plugins.select_cons_tres.translation import Translator
@@ -30,3 +32,13 @@ class ConsTres(Plugin):
                 self._translator = Translator(cluster)
             mirror = self._mirrors[cluster] = Mirror(cluster, self._translator)
         return mirror
+
+
+class Linear(ConsTres):
+    """`select/linear`: every job gets whole nodes."""
+
+    @hookimpl
+    def select_nodes(
+        self, demand: Demand, candidates: int, cluster: ClusterView
+    ) -> Sequence[Share]:
+        return super().select_nodes(replace(demand, exclusive=True), candidates, cluster)

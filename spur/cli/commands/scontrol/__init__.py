@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from spur.cli.commands.scontrol import show, update
 from spur.cli.commands.scontrol.keywords import complete
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.options import Option, Table, Values, clusters_option, unsupported
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.host import calls
 from spur.host.errors import ErrorCode, Refusal
@@ -19,14 +19,13 @@ OPTIONS = Table(
     "<COMMAND>",
     [
         Option("-a --all", "also hidden partitions", variable="SCONTROL_ALL"),
+        clusters_option(),
         Option("-d --details", "show more of jobs and nodes"),
         Option("-F --future", "also FUTURE nodes, which are always shown"),
-        Option("--json", "show jobs, nodes or partitions as JSON"),
+        Option("--json", "show jobs, steps, nodes or partitions as JSON"),
         Option("-o --oneliner", "one line for each record"),
         Option("-Q --quiet", "do not say that there is nothing to show"),
-        *unsupported(
-            "-M,--clusters= --federation --hide --local --sibling -u,--uid= -v,--verbose --yaml[=]"
-        ),
+        *unsupported("--federation --hide --local --sibling -u,--uid= -v,--verbose --yaml[=]"),
     ],
 )
 
@@ -102,12 +101,22 @@ _COMMANDS = {
     "release": _Command(
         "<IDS>", "let held jobs start", _job_command(calls.Release, _SUSPEND_ERROR)
     ),
-    "requeue": _Command("<IDS>", "put batch jobs back in the queue", _job_command(calls.Requeue)),
-    "requeuehold": _Command(
-        "<IDS>", "the same, and hold them", _job_command(partial(calls.Requeue, hold=True))
+    "requeue": _Command(
+        "<IDS>", "put batch jobs back in the queue", partial(update.requeue, hold=False)
+    ),
+    "requeuehold": _Command("<IDS>", "the same, and hold them", partial(update.requeue, hold=True)),
+    "resume": _Command(
+        "<IDS>",
+        "let suspended jobs go on",
+        _job_command(partial(calls.Suspend, resume=True), _SUSPEND_ERROR),
     ),
     "show": _Command("<ENTITY> [<ID>]", f"one of: {' '.join(show.ENTITIES)}", show.run),
     "shutdown": _Command("[slurmctld]", "stop all daemons, or just the controller", _shutdown),
+    "suspend": _Command(
+        "<IDS>",
+        "pause running jobs, and free their cores",
+        _job_command(calls.Suspend, _SUSPEND_ERROR),
+    ),
     "uhold": _Command(
         "<IDS>",
         "hold jobs so that their owner can release them",

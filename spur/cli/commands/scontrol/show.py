@@ -8,7 +8,7 @@ from spur.cli import job_filter
 from spur.cli.commands.scontrol.keywords import complete
 from spur.cli.options import Values
 from spur.cli.session import Failure, Session
-from spur.cli.values import parse_job_ref
+from spur.cli.values import format_job_ref, parse_job_ref
 from spur.cli.views import json, records
 from spur.cli.views.facts import Viewer
 from spur.conf import hostlist
@@ -30,8 +30,10 @@ async def _config(session: Session, values: Values, name: str | None) -> None:
 async def _jobs(session: Session, values: Values, name: str | None) -> None:
     ref = _ref(name)
     try:
-        listing = await session.call(ListJobs((ref.id,) if ref else None), Listing)
+        listing = await session.call(ListJobs(refs=(ref,) if ref else None), Listing)
     except Refusal as refusal:
+        if ref and ref.tasks and refusal.code == ErrorCode.INVALID_JOB and "json" not in values:
+            raise Failure(f"Job {format_job_ref(ref)} not found", verbatim=True) from None
         if "json" not in values or refusal.code != ErrorCode.INVALID_JOB:
             raise
         listing = await session.call(ListJobs(()), Listing)
@@ -39,8 +41,9 @@ async def _jobs(session: Session, values: Values, name: str | None) -> None:
     nodes = None
     if "details" in values or "json" in values:
         names = ",".join({share.node for job in jobs for share in job.allocation})
-        statuses = (await session.call(ListNodes(names), Listing)).nodes
-        nodes = {status.node.name: status.node.config for status in statuses}
+        if session.user.uid == 0 or {"nodes", "partitions"}.isdisjoint(session.config.private_data):
+            statuses = (await session.call(ListNodes(names), Listing)).nodes
+            nodes = {status.node.name: status.node.config for status in statuses}
     if "json" in values:
         json.print_jobs(session, listing, jobs, nodes)
         return
@@ -52,9 +55,12 @@ async def _jobs(session: Session, values: Values, name: str | None) -> None:
 
 async def _steps(session: Session, values: Values, name: str | None) -> None:
     ref = _ref(name)
-    listing = await session.call(ListJobs((ref.id,) if ref else None, steps=True), Listing)
+    listing = await session.call(ListJobs(refs=(ref,) if ref else None, steps=True), Listing)
     jobs, viewer = {job.id: job for job in listing.jobs}, Viewer(session, listing.now)
-    steps = [step for step in listing.steps if not ref or ref.step_id in (None, step.id)]
+    steps = job_filter.steps_named(listing.steps, listing.jobs, [ref] if ref else [])
+    if "json" in values:
+        json.print_steps(session, listing, steps)
+        return
     if ref and not steps:
         raise _NotFound(f"Job step {name} not found")
     _print(session, values, "steps", [records.step_lines(s, jobs[s.job_id], viewer) for s in steps])
@@ -152,7 +158,7 @@ async def run(session: Session, values: Values, operands: list[str]) -> int:
         raise Failure(f"invalid entity {word[:64]!r} for show, which takes: {' '.join(ENTITIES)}")
     if len(names) > 1:
         raise Failure(f"too many arguments for show {entity}")
-    if "json" in values and entity not in ("jobs", "nodes", "partitions"):
+    if "json" in values and entity not in ("jobs", "nodes", "partitions", "steps"):
         raise Failure(f"--json is not supported with show {entity}")
     try:
         await ENTITIES[entity](session, values, names[0] if names else None)

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from spur.cli.commands.scontrol.keywords import complete
-from spur.cli.job_options import parse_mail_events
+from spur.cli.job_options import parse_mail_events, parse_priority
 from spur.cli.options import Values
 from spur.cli.placement_options import as_tres, parse_node_range
 from spur.cli.session import Failure, Session
-from spur.cli.values import parse_job_ref, parse_moment
+from spur.cli.values import job_words, parse_job_ref, parse_moment
 from spur.conf import hostlist
 from spur.conf.model import PartitionState
 from spur.conf.schema import choice, words
@@ -34,11 +34,15 @@ def _time_limit(text: str) -> dict[str, Any]:
     return {"time_limit_min": parse_minutes(text)}
 
 
+_SPECIAL_EXIT = frozenset({"state=specialexit", "state=se"})
 _positive = partial(parse_count, least=1)
 _JOB_KEYS: Keys = {
     "Account": _sets("account"),
     "AdminComment": _sets("admin_comment"),
+    "ArrayTaskThrottle": _sets("array_throttle", parse_count),
     "Comment": _sets("comment"),
+    "Deadline": _sets("finish_by", parse_moment),
+    "Dependency": _sets("dependency"),
     "Contiguous": _sets("contiguous", parse_flag),
     "CPUsPerTask": _sets("cpus_per_task", _positive),
     "EligibleTime": _sets("begin_at", parse_moment),
@@ -58,10 +62,19 @@ _JOB_KEYS: Keys = {
         zip(("min_nodes", "max_nodes"), parse_node_range(text), strict=True)
     ),
     "NumTasks": _sets("tasks", _positive),
+    "NumCPUs": _sets("min_cpus", _positive),
+    "MinCPUsNode": _sets("min_cpus_per_node", _positive),
+    "QOS": _sets("qos"),
+    "StdErr": _sets("stderr"),
+    "StdIn": _sets("stdin"),
+    "StdOut": _sets("stdout"),
+    "TasksPerNode": _sets("tasks_per_node", _positive),
+    "WCKey": _sets("wckey"),
+    "WorkDir": _sets("work_dir"),
     "OverSubscribe": _sets("oversubscribe", parse_flag),
     "Partition": _sets("partition"),
     "Prefer": _sets("prefer"),
-    "Priority": _sets("priority", _positive),
+    "Priority": lambda text: {"hold": True} if text == "0" else {"priority": parse_priority(text)},
     "ReqNodeList": _sets("required_nodes"),
     "Requeue": _sets("requeue", parse_flag),
     "StartTime": _sets("begin_at", parse_moment),
@@ -104,7 +117,7 @@ async def control_jobs(
     request: RequestFor, summary: str, session: Session, values: Values, operands: list[str]
 ) -> int:
     try:
-        texts = hostlist.expand(",".join(word.lower().removeprefix("jobid=") for word in operands))
+        texts = [text for word in operands for text in await _job_texts(session, word)]
         refs = tuple(map(parse_job_ref, texts))
     except ValueError:
         refs = ()
@@ -122,6 +135,38 @@ async def control_jobs(
     if refusals and summary:
         session.complain(summary + error_text(refusals[-1][1].code))
     return 1 if refusals else 0
+
+
+async def requeue(session: Session, values: Values, operands: list[str], *, hold: bool) -> int:
+    words = [word.lower() for word in operands]
+    request = partial(
+        calls.Requeue,
+        hold=hold,
+        as_special_exit=hold and not _SPECIAL_EXIT.isdisjoint(words),
+        only_incomplete="incomplete" in words,
+    )
+    options = {"incomplete", *(_SPECIAL_EXIT if hold else ())}
+    ids = [word for word in operands if word.lower() not in options]
+    return await control_jobs(request, "", session, values, ids)
+
+
+async def _job_texts(session: Session, word: str) -> list[str]:
+    """From `7,8`, `[7-9]`, `7_[1-3]`, `JobId=7` or `Name=NAME`. Raises ValueError."""
+    key, _, value = word.rpartition("=")
+    if key.lower() in ("name", "jobname"):
+        query = calls.ListJobs(
+            uids=None if session.user.uid == 0 else (session.user.uid,), finished=False
+        )
+        try:
+            jobs = (await session.call(query, calls.Listing)).jobs
+        except Refusal as refusal:
+            raise session.fail("scontrol: error: ", refusal) from None
+        return list({str(job.array_id or job.id): None for job in jobs if job.spec.name == value})
+    if key.lower() not in ("", "job", "jobid"):
+        raise ValueError(word)
+    return [
+        t for each in job_words(value) for t in ([each] if "_" in each else hostlist.expand(each))
+    ]
 
 
 def _pairs(operands: list[str]) -> dict[str, str]:
@@ -157,7 +202,8 @@ def _fields(pairs: Mapping[str, str], keys: Keys) -> dict[str, Any]:
 def _job_update(fields: dict[str, Any], jobs: tuple[JobRef, ...]) -> calls.UpdateJobs:
     changes = dict(fields)
     by_min = changes.pop("time_limit_change_min", None)
-    return calls.UpdateJobs(jobs, JobRequest(**changes), by_min)
+    throttle = changes.pop("array_throttle", None)
+    return calls.UpdateJobs(jobs, JobRequest(**changes), by_min, throttle)
 
 
 def _node_update(names: str, fields: dict[str, Any]) -> calls.UpdateNodes:
