@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import ssl
+import time
 from pathlib import Path
 
 import trio
@@ -23,10 +24,12 @@ from spur.host.calls import Call, Reconfigure
 from spur.host.core.events import Called
 from spur.host.core.world import Setup
 from spur.host.errors import CannotRun, PluginFault
+from spur.host.history import History
 from spur.host.hooks import Hooks
 from spur.host.plugins import Plugin, load_plugins, picked_plugins
 from spur.host.runner.runner import HookRunner
 from spur.host.shell.controller import Controller, calm_garbage_collector
+from spur.host.shell.history.archiver import write_off
 from spur.host.shell.reload import UnusableHooks, load_hooks
 from spur.host.shell.saved_state import SavedState
 from spur.rpc.identity import read_key, tls_context
@@ -86,11 +89,15 @@ async def _run(
     stop_on_signals(running.cancel)
 
     async def lead() -> None:
-        with running, contextlib.closing(HookRunner(config)) as runner:
+        with running, contextlib.ExitStack() as opened:
+            runner = opened.enter_context(contextlib.closing(HookRunner(config)))
             setup = await _setup(plugins, hooks, runner)
+            if history := hooks.open_history():
+                opened.callback(history.close)
+                _prepare_history(history, saved, discard=daemon.options.discard)
             rows = saved.load(discard=daemon.options.discard, ignore_damage=daemon.options.ignore)
             setup = setup._replace(first_job_id=max(config.first_job_id, saved.next_job_id))
-            controller = Controller(setup, saved, rows, runner)
+            controller = Controller(setup, saved, rows, runner, history)
             _log.info("serving cluster %s with %d jobs", config.cluster_name, len(rows.jobs))
             del rows
             calm_garbage_collector()
@@ -104,6 +111,17 @@ async def _run(
     for server in servers:
         await server.flush()
     keeper.cancel()
+
+
+def _prepare_history(history: History, saved: SavedState, *, discard: bool) -> None:
+    """A history that fails is no reason not to run jobs."""
+    try:
+        if discard:
+            with contextlib.suppress(CannotRun):  # A damaged state has nothing to tell.
+                write_off(history, saved.load(), time.time())
+        saved.next_job_id = max(saved.next_job_id, history.last_job_id() + 1)
+    except Exception as error:
+        _log.error("cannot use the history: %s", error)
 
 
 async def _setup(plugins: dict[str, Plugin], hooks: Hooks, runner: HookRunner) -> Setup:

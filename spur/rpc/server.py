@@ -17,8 +17,9 @@ from spur.host.calls import Call
 from spur.host.core.events import Called, Disconnected, Event, Reported
 from spur.host.errors import CannotRun
 from spur.host.node_messages import Report
-from spur.rpc.generated.spur.v1 import Batch, Greeting
-from spur.rpc.stream import CALLS, HELLO, NODE, PROTOCOL_VERSION, BatchStream
+from spur.rpc.events import serve_events
+from spur.rpc.generated.spur.v1 import Batch, EventBatch, Greeting, Watch
+from spur.rpc.stream import CALLS, HELLO, NODE, PROTOCOL_VERSION, WATCH_EVENTS, BatchStream
 
 _FLUSH_PATIENCE_S = 1
 _log = logging.getLogger(__name__)
@@ -67,10 +68,12 @@ class Server:
     def __mapping__(self) -> dict[str, Handler]:
         calls = partial(self._serve, msgspec.msgpack.Decoder(list[Call]), Called)
         reports = partial(self._serve, msgspec.msgpack.Decoder(list[Report]), Reported)
+        watching = partial(serve_events, self._post)
         return {
             HELLO: Handler(self._hello, Cardinality.UNARY_UNARY, Greeting, Greeting),
             CALLS: Handler(calls, Cardinality.STREAM_STREAM, Batch, Batch),
             NODE: Handler(reports, Cardinality.STREAM_STREAM, Batch, Batch),
+            WATCH_EVENTS: Handler(watching, Cardinality.UNARY_STREAM, Watch, EventBatch),
         }
 
     async def _hello(self, stream: grpclib.server.Stream[Greeting, Greeting]) -> None:

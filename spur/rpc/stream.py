@@ -11,6 +11,7 @@ from spur.rpc.generated.spur.v1 import Batch
 
 PROTOCOL_VERSION = 1
 HELLO, CALLS, NODE = (f"/spur.v1.Controller/{name}" for name in ("Hello", "Calls", "Node"))
+WATCH_EVENTS = "/spur.v1.Controller/WatchEvents"
 
 _FULL_BATCH_BYTES = 256 << 10
 _encode = msgspec.msgpack.Encoder().encode

@@ -2,11 +2,15 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from spur.tool.hook_commands import hook
 from spur.tool.output import AS_JSON, config_path
+
+if TYPE_CHECKING:
+    from spur.host.specs import JobRef
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -61,14 +65,36 @@ def down(folder: Path | None) -> None:
 @AS_JSON
 def why(job: str, as_json: bool) -> None:
     """Say what a job is waiting for, when it should start, and what would start now."""
-    from spur.cli.values import parse_job_ref
     from spur.tool.why import explain
 
+    explain(_job_ref(job, "JOB"), as_json=as_json)
+
+
+@spur.command()
+@click.option("--job", metavar="ID", help="Only this job, with its components or tasks.")
+@click.option(
+    "--since",
+    metavar="CURSOR",
+    default="",
+    help="Go on after this event, or from the `oldest` that is kept.  [default: now]",
+)
+@click.option("--follow/--no-follow", default=True, help="Whether to wait for more.")
+@AS_JSON
+def events(job: str | None, since: str, follow: bool, as_json: bool) -> None:
+    """Print changes to jobs and nodes as they happen, one a line, each with its cursor."""
+    from spur.tool.events import print_events
+
+    ref = None if job is None else _job_ref(job, "--job")
+    print_events(ref, since, follow=follow, as_json=as_json)
+
+
+def _job_ref(text: str, hint: str) -> "JobRef":
+    from spur.cli.values import parse_job_ref
+
     try:
-        ref = parse_job_ref(job)
+        return parse_job_ref(text)
     except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="JOB") from None
-    explain(ref, as_json=as_json)
+        raise click.BadParameter(str(error), param_hint=hint) from None
 
 
 @spur.group()

@@ -29,14 +29,18 @@ from spur.host.core.events import (
     Send,
     StopCall,
 )
-from spur.host.core.world import Setup
+from spur.host.core.world import Setup, World
 from spur.host.errors import CannotRun
+from spur.host.history import History
 from spur.host.hook_calls import CallRecord, HookCall, HookResult
-from spur.host.node_messages import Checked, Order
+from spur.host.node_messages import Checked, Measured, Order
+from spur.host.readings import ReadingRequest
 from spur.host.records import Changes
 from spur.host.runner.dispatcher import Dispatcher
 from spur.host.runner.runner import HookRunner
+from spur.host.shell.change_watcher import ChangeWatcher
 from spur.host.shell.errands import Errands
+from spur.host.shell.history.archiver import Archiver
 from spur.host.shell.saved_state import SavedState
 from spur.host.store import StoreError, StoreFull
 
@@ -62,14 +66,26 @@ class Peer(Protocol):
 
 
 class Controller:
-    def __init__(self, setup: Setup, saved: SavedState, rows: Changes, runner: HookRunner) -> None:
-        self._setup, self._saved, self._runner = setup, saved, runner
-        self._core = Core(setup, rows, time.time())
+    def __init__(
+        self,
+        setup: Setup,
+        saved: SavedState,
+        rows: Changes,
+        runner: HookRunner,
+        history: History | None = None,
+    ) -> None:
+        self._setup = setup._replace(keeps_history=history is not None)
+        self._saved, self._runner = saved, runner
+        self._caught_up = trio.lowlevel.ParkingLot()
+        saved.event_log.load(saved.journal.last)
+        self._start_core(rows)
         self._post, self._inbox = trio.open_memory_channel[Event](math.inf)
         self._unanswered: dict[Hashable, dict[int, Called]] = {}
         self._nodes: set[Hashable] = set()
         self._last_commit_s = 0.0
-        self._errands = Errands(runner, saved.call_log, self._reconfigure)
+        self._errands = Errands(runner, saved, history, self._reconfigure)
+        self._errand_scopes: dict[Hashable, dict[int, trio.CancelScope]] = {}
+        self._archiver = history and Archiver(history, self._committed_world, self.post)
 
     def post(self, event: Event) -> None:
         """Callable from the host loop too. Peers have few calls open, which bounds the inbox."""
@@ -80,6 +96,8 @@ class Controller:
         events: list[Event] = []
         failure: StoreError | None = None
         async with trio.open_nursery() as self._errand_tasks:
+            if self._archiver:
+                self._errand_tasks.start_soon(self._archiver.run)
             try:
                 while await self._lead(events) and await self._wait_for_room():
                     events = self._open_calls()
@@ -113,6 +131,9 @@ class Controller:
         changes, effects = self._core.step(events, time.time())
         if changes or journal.is_in_snapshot:
             await self._commit(changes or Changes())
+        self._catch_up()
+        if self._archiver:
+            self._archiver.look_at(self._core.world.state)
         for effect in effects:
             self._carry_out(effect, hook_calls)
         if records := [e for e in effects if isinstance(e, CallRecord) and e.result.started_at]:
@@ -122,13 +143,26 @@ class Controller:
     async def _commit(self, changes: Changes) -> None:
         """In a thread only while the store is slow: the hand-over costs as much as a quick sync."""
         start = time.monotonic()
+        self._is_ahead_of_disk = True
+        self._saved.event_log.write_ahead(self._saved.journal.last + 1)
         if self._last_commit_s < _QUICK_COMMIT_S:
             self._saved.commit(changes)
         else:
             await trio.to_thread.run_sync(self._saved.commit, changes)
+        self._saved.event_log.publish()
         self._last_commit_s = time.monotonic() - start
         if self._last_commit_s > _STALL_S:
             await trio.sleep(_STALL_S)  # Hear the heartbeats that have waited, before any time-out.
+
+    def _catch_up(self) -> None:
+        self._is_ahead_of_disk = False
+        self._caught_up.unpark_all()
+
+    async def _committed_world(self) -> World:
+        """It stays true to the disk until the caller next awaits."""
+        while self._is_ahead_of_disk:
+            await self._caught_up.park()
+        return self._core.world
 
     def _carry_out(self, effect: Effect, hook_calls: Dispatcher) -> None:
         match effect:
@@ -155,9 +189,12 @@ class Controller:
         self._setup = self._setup._replace(config=event.config, plan=event.plan)
         self.post(event)
 
-    async def _run_errand(self, called: Called, request: Errand) -> None:
-        answer = await self._errands.answer(self._core.world, called.call.user, request)
-        cast(Peer, called.peer).send(Reply(called.call.id, answer))
+    async def _run_errand(self, called: Called, request: Errand, scope: trio.CancelScope) -> None:
+        peer, call = called
+        with scope:
+            answer = await self._errands.answer(await self._committed_world(), call.user, request)
+            cast(Peer, peer).send(Reply(call.id, answer))
+        self._errand_scopes.get(peer, {}).pop(call.id, None)
 
     async def _take(self, until: float) -> list[Event]:
         events: list[Event] = []
@@ -174,13 +211,21 @@ class Controller:
         """Whether it is for the core."""
         match event:
             case Called(peer, call) if isinstance(call.request, Errand):
-                self._errand_tasks.start_soon(self._run_errand, event, call.request)
+                scope = trio.CancelScope()
+                if isinstance(call.request, ReadingRequest):  # Others must run to their end.
+                    self._errand_scopes.setdefault(peer, {})[call.id] = scope
+                self._errand_tasks.start_soon(self._run_errand, event, call.request, scope)
+                return False
+            case Reported(peer, Measured() as figures):
+                self._errands.gauge.measured(peer, figures)
                 return False
             case Reported(peer, Checked() as report):
                 name = self._core.world.node_of_peer.get(peer, "")
                 self._errands.reloader.node_checked(name, report)
             case Called(peer, call) if isinstance(call.request, Abandon):
                 self._unanswered.get(peer, {}).pop(call.id, None)
+                if errand := self._errand_scopes.get(peer, {}).get(call.id):
+                    errand.cancel()
             case Called(peer, call):
                 self._unanswered.setdefault(peer, {})[call.id] = event
             case Reported(peer):
@@ -188,11 +233,14 @@ class Controller:
             case Disconnected(peer):
                 self._unanswered.pop(peer, None)
                 self._nodes.discard(peer)
+                for errand in self._errand_scopes.pop(peer, {}).values():
+                    errand.cancel()
         return True
 
     async def _wait_for_room(self) -> bool:
         """False if an operator asks for a shutdown first."""
-        self._restart_core()
+        self._start_core(self._saved.load())
+        self._catch_up()  # Nothing can be committed, and queries are to be answered all the same.
         events = self._open_calls()
         probe_at, is_stopping = time.time() + _PROBE_INTERVAL_S, False
         while True:
@@ -212,18 +260,23 @@ class Controller:
                 probe_at = time.time() + _PROBE_INTERVAL_S
             events = await self._take(probe_at)
         _log.info("there is room to save state again")
-        self._restart_core()
+        self._start_core(self._saved.load())
         return True
 
     async def _has_room(self) -> bool:
+        self._saved.event_log.forget_unpublished()
+        self._saved.event_log.write_ahead(self._saved.journal.last + 1)
         try:
             await trio.to_thread.run_sync(self._saved.commit, _PROBE)
         except StoreFull:
             return False
         return True
 
-    def _restart_core(self) -> None:
-        self._core = Core(self._setup, self._saved.load(), time.time())
+    def _start_core(self, rows: Changes) -> None:
+        self._core = Core(self._setup, rows, time.time())
+        self._is_ahead_of_disk = True
+        self._saved.event_log.forget_unpublished()
+        ChangeWatcher(self._core.world, rows, self._saved.event_log)
 
     def _open_calls(self) -> list[Event]:
         return [called for calls in self._unanswered.values() for called in calls.values()]

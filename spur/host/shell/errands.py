@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import trio
@@ -9,11 +10,16 @@ import trio
 from spur.host import calls
 from spur.host.core.events import Reconfigured
 from spur.host.core.world import World
-from spur.host.errors import ErrorCode
+from spur.host.errors import ErrorCode, Refusal
+from spur.host.history import History
+from spur.host.readings import MeasureSteps, ReadEvents, ReadHistory
 from spur.host.records import Service
 from spur.host.runner.runner import HookRunner
-from spur.host.shell.call_log import CallLog
+from spur.host.shell.change_watcher import wanted_by
+from spur.host.shell.history.gauge import Gauge
+from spur.host.shell.history.pages import Pages
 from spur.host.shell.reload import Reloader, UnusableHooks
+from spur.host.shell.saved_state import SavedState
 from spur.host.specs import User
 
 _log = logging.getLogger(__name__)
@@ -21,23 +27,40 @@ _log = logging.getLogger(__name__)
 
 class Errands:
     def __init__(
-        self, runner: HookRunner, call_log: CallLog, apply: Callable[[Reconfigured], None]
+        self,
+        runner: HookRunner,
+        saved: SavedState,
+        history: History | None,
+        apply: Callable[[Reconfigured], None],
     ) -> None:
-        self.reloader, self._call_log, self._apply = Reloader(runner), call_log, apply
+        self.reloader, self.gauge, self._apply = Reloader(runner), Gauge(), apply
+        self._call_log, self._event_log = saved.call_log, saved.event_log
+        self._pages = Pages(history)
         self._one_reader = trio.CapacityLimiter(1)
 
     async def answer(self, world: World, user: User, request: calls.Errand) -> calls.Answer:
-        if isinstance(request, calls.RecallHooks):
-            wanted = (
-                request.job_id,
-                None if world.is_operator(user) else user.uid,
-                request.most,
-                request.hooks,
-            )
-            recall, limiter = self._call_log.recall, self._one_reader
-            return calls.RecordedCalls(
-                await trio.to_thread.run_sync(recall, *wanted, limiter=limiter)
-            )
+        """`world` is true to the disk only until the first await."""
+        try:
+            match request:
+                case ReadHistory():
+                    return await self._pages.read(world, user, request)
+                case MeasureSteps():
+                    return await self.gauge.measure(world, user, request)
+                case ReadEvents():
+                    return await self._event_log.read(request, wanted_by(world, user, request))
+                case calls.RecallHooks():
+                    return await self._recall(world, user, request)
+                case calls.Reconfigure():
+                    return await self._reconfigure(world, user)
+        except Refusal as refusal:
+            return calls.Refused(refusal.code, refusal.detail)
+
+    async def _recall(self, world: World, user: User, request: calls.RecallHooks) -> calls.Answer:
+        uid = None if world.is_operator(user) else user.uid
+        recall = partial(self._call_log.recall, request.job_id, uid, request.most, request.hooks)
+        return calls.RecordedCalls(await trio.to_thread.run_sync(recall, limiter=self._one_reader))
+
+    async def _reconfigure(self, world: World, user: User) -> calls.Answer:
         if not world.is_operator(user):
             return calls.Refused(ErrorCode.INVALID_USER)
         nodes = {

@@ -16,6 +16,7 @@ from spur.host.hooks import Hooks
 from spur.host.journal import Damage, Journal
 from spur.host.records import Changes
 from spur.host.shell.call_log import CallLog
+from spur.host.shell.event_log import EventLog
 from spur.host.store import Store, StoreError, StoreFull
 from spur.process.locks import take_lock
 
@@ -30,6 +31,7 @@ class SavedState:
         self._folder, self._hooks = folder, hooks
         self._store: Store | None = None
         self.call_log = CallLog(folder / "hook_calls")
+        self.event_log = EventLog(folder / "events")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._mark = os.open(folder / "job_state", os.O_RDWR | os.O_CREAT, 0o600)
@@ -64,6 +66,7 @@ class SavedState:
 
     def close(self) -> None:
         self.call_log.close()
+        self.event_log.close()
         if self._store:
             self._store.close()
         os.close(self._mark)

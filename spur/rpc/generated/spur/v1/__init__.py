@@ -5,7 +5,12 @@
 
 __all__ = (
     "Batch",
+    "Event",
+    "EventBatch",
     "Greeting",
+    "JobEvent",
+    "NodeEvent",
+    "Watch",
 )
 
 from dataclasses import dataclass
@@ -34,6 +39,47 @@ default_message_pool.register_message("spur.v1", "Batch", Batch)
 
 
 @dataclass(eq=False, repr=False)
+class Event(betterproto2.Message):
+    """
+
+
+    Oneofs:
+        - change:
+    """
+
+    cursor: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    time: "float" = betterproto2.field(2, betterproto2.TYPE_DOUBLE)
+    """
+    Unix seconds.
+    """
+
+    job: "JobEvent | None" = betterproto2.field(
+        3, betterproto2.TYPE_MESSAGE, optional=True, group="change"
+    )
+
+    node: "NodeEvent | None" = betterproto2.field(
+        4, betterproto2.TYPE_MESSAGE, optional=True, group="change"
+    )
+
+
+default_message_pool.register_message("spur.v1", "Event", Event)
+
+
+@dataclass(eq=False, repr=False)
+class EventBatch(betterproto2.Message):
+    events: "list[Event]" = betterproto2.field(1, betterproto2.TYPE_MESSAGE, repeated=True)
+
+    cursor: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+    """
+    Where to go on from. It moves on even when none of the events was for this caller.
+    """
+
+
+default_message_pool.register_message("spur.v1", "EventBatch", EventBatch)
+
+
+@dataclass(eq=False, repr=False)
 class Greeting(betterproto2.Message):
     cluster_name: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
 
@@ -44,3 +90,95 @@ class Greeting(betterproto2.Message):
 
 
 default_message_pool.register_message("spur.v1", "Greeting", Greeting)
+
+
+@dataclass(eq=False, repr=False)
+class JobEvent(betterproto2.Message):
+    job_id: "int" = betterproto2.field(1, betterproto2.TYPE_UINT64)
+
+    sluid: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+
+    state: "str" = betterproto2.field(3, betterproto2.TYPE_STRING)
+    """
+    As squeue shows it.
+    """
+
+    previous: "str" = betterproto2.field(4, betterproto2.TYPE_STRING)
+    """
+    Empty for a job that is new.
+    """
+
+    reason: "str" = betterproto2.field(5, betterproto2.TYPE_STRING)
+
+    uid: "int" = betterproto2.field(6, betterproto2.TYPE_UINT32)
+
+    user: "str" = betterproto2.field(7, betterproto2.TYPE_STRING)
+
+    name: "str" = betterproto2.field(8, betterproto2.TYPE_STRING)
+
+    node_list: "str" = betterproto2.field(9, betterproto2.TYPE_STRING)
+
+    exit_code: "int" = betterproto2.field(10, betterproto2.TYPE_UINT32)
+
+    signal: "int" = betterproto2.field(11, betterproto2.TYPE_UINT32)
+
+    restarts: "int" = betterproto2.field(12, betterproto2.TYPE_UINT32)
+
+    leader_id: "int" = betterproto2.field(13, betterproto2.TYPE_UINT64)
+    """
+    Zero unless the job is a component of a heterogeneous one.
+    """
+
+    array_id: "int" = betterproto2.field(14, betterproto2.TYPE_UINT64)
+    """
+    Zero unless the job is of an array.
+    """
+
+    array_tasks: "str" = betterproto2.field(15, betterproto2.TYPE_STRING)
+    """
+    One task, or ranges of several that have not started.
+    """
+
+
+default_message_pool.register_message("spur.v1", "JobEvent", JobEvent)
+
+
+@dataclass(eq=False, repr=False)
+class NodeEvent(betterproto2.Message):
+    node: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    state: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+    """
+    UP, DRAIN, DOWN, DOWN+DRAIN or REMOVED.
+    """
+
+    previous: "str" = betterproto2.field(3, betterproto2.TYPE_STRING)
+    """
+    Empty for a node that is new.
+    """
+
+    reason: "str" = betterproto2.field(4, betterproto2.TYPE_STRING)
+
+
+default_message_pool.register_message("spur.v1", "NodeEvent", NodeEvent)
+
+
+@dataclass(eq=False, repr=False)
+class Watch(betterproto2.Message):
+    since: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+    """
+    A cursor, `oldest`, or nothing for the present.
+    """
+
+    job_id: "int" = betterproto2.field(2, betterproto2.TYPE_UINT64)
+    """
+    Only this job, with its components or tasks. Zero for all jobs and nodes.
+    """
+
+    uid: "int" = betterproto2.field(3, betterproto2.TYPE_UINT32)
+    """
+    Whom the caller acts for, which counts under PrivateData.
+    """
+
+
+default_message_pool.register_message("spur.v1", "Watch", Watch)

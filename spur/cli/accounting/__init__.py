@@ -1,0 +1,1 @@
+"""The fields and tables of sacct and sstat."""

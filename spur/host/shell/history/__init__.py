@@ -1,0 +1,1 @@
+"""Hands ended runs to the history plugin, and answers sacct and sstat."""

@@ -1,0 +1,88 @@
+"""Finds runs in the order of their places, by the index that suits the query.
+
+A few matches are fetched through their own index and sorted. Many would be sorted again for every
+page, so then the index of places is walked, which over all pages is done once.
+"""
+
+import heapq
+import itertools
+import math
+import sqlite3
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from spur.api import HistoryQuery
+
+MAX_SORTED = 20_000
+MAX_PARAMETERS = 900
+"""SQLite before 3.32 takes 999."""
+
+_PLACE = "head_id, task, job_id, serial"
+_WINDOW = f"({_PLACE}) > (?, ?, ?, ?) AND ended >= ? AND submitted <= ?"
+
+Row = tuple[Any, ...]
+
+
+def marks(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def in_slices(items: Sequence[Any], size: int = MAX_PARAMETERS) -> Iterator[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def records(db: sqlite3.Connection, query: HistoryQuery) -> Generator[bytes, None, None]:
+    with ExitStack() as cursors:  # One that is left open would keep the log from being reused.
+        sources = [
+            cursors.enter_context(closing(db.execute(sql, values)))
+            for sql, values in _statements(db, query)
+        ]
+        for _, same in itertools.groupby(heapq.merge(*sources), key=lambda row: row[3]):
+            yield next(same)[4]
+
+
+def _statements(db: sqlite3.Connection, query: HistoryQuery) -> Iterator[tuple[str, Row]]:
+    window = (*query.after, int(query.since), query.until)
+
+    def select(index: str, condition: str, *values: object) -> tuple[str, Row]:
+        source = f"runs INDEXED BY {index}" if index else "runs"
+        sql = f"SELECT {_PLACE}, record FROM {source} WHERE {condition} AND {_WINDOW}"
+        return f"{sql} ORDER BY {_PLACE}", (*values, *window)
+
+    if query.names_jobs:
+        head_id, task = query.after[:2]
+        for ids in in_slices(query.job_ids):
+            yield select("by_job", f"job_id IN {marks(len(ids))}", *ids)
+        for serials in in_slices(query.serials):
+            yield select("", f"serial IN {marks(len(serials))}", *serials)
+        for ids in in_slices([head for head in query.head_ids if head > head_id]):
+            yield select("by_place", f"head_id IN {marks(len(ids))}", *ids)
+        begun = [(head_id, task, math.inf)] * (head_id in query.head_ids)
+        for head, first, last in (*begun, *query.spans):
+            if head >= head_id:
+                first = max(first, task) if head == head_id else first
+                yield select("by_place", "head_id = ? AND task BETWEEN ? AND ?", head, first, last)
+        return
+
+    filters = [
+        (index, f"{column} IN {marks(len(values))}", tuple[object, ...](values))
+        for index, column, values in (
+            ("by_name", "name", query.names),
+            ("by_user", "uid", query.uids),
+        )
+        if 0 < len(values) <= MAX_PARAMETERS // 2
+    ]
+    wanted = " AND ".join(condition for _, condition, _ in filters) or "1"
+    values = [value for _, _, each in filters for value in each]
+    for index, condition, its_values in filters or [("by_time", "1", ())]:
+        matches = (
+            f"SELECT serial FROM runs INDEXED BY {index}"
+            f" WHERE {condition} AND ended >= ? AND submitted <= ?"
+        )
+        its_values = (*its_values, *window[-2:])
+        counting = f"SELECT count(*) FROM ({matches} LIMIT {MAX_SORTED + 1})"
+        if db.execute(counting, its_values).fetchone()[0] <= MAX_SORTED:
+            yield select(index, wanted, *values)
+            return
+    yield select("by_place", wanted, *values)
