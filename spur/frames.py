@@ -6,6 +6,7 @@ it imports nothing.
 
 HEADER_BYTES = 5
 MAX_BODY_BYTES = 24 << 20
+MAX_GATHERED_BYTES = 256 << 20
 
 
 def frame(kind: int, body: bytes = b"") -> bytes:
@@ -61,7 +62,7 @@ class FromFront:
     READ = 3
     """A path, or none for standard input, and the most bytes to read."""
     LISTEN = 4
-    """An address, a port range and srun's flags. The answer is a port and a secret."""
+    """An address, a port range and srun's settings. The answer is a port and a secret."""
     STAND_BY = 5
     """salloc's process is to catch signals from now on, and stop talking if its user gives up."""
     START = 6
@@ -69,11 +70,13 @@ class FromFront:
 
     The answer is the command's wait status.
     """
+    WRITE = 7
+    """A path, or none for standard output, and the bytes."""
 
 
 class ToSrun:
     HELLO = 1
-    """Half the secret, `NODE ITS_TASKS ALL_TASKS`, srun's programs, and two files for output."""
+    """Half the secret, `NODE STEP INDEX NODES TASKS RANK...`, srun's programs, and three files."""
     OUTPUT = 2
     ERRORS = 3
     TASK_ENDED = 4
@@ -81,11 +84,18 @@ class ToSrun:
     INPUT_TAKEN = 5
     TERMINATING = 6
     """The seconds until SIGKILL."""
+    GATHER = 7
+    """This node's part of what MPI needs to start."""
+    ABORT = 8
+    """Why MPI cannot go on."""
 
 
 class FromSrun:
     WELCOME = 1
-    """The other half of the secret, and then why no task may start, if so."""
+    """The other half of the secret, why no task may start, and a terminal's modes and size."""
     INPUT = 2
     """Empty at the end. The next comes only after INPUT_TAKEN."""
     SIGNAL = 3
+    WINDOW = 4
+    GATHERED = 5
+    """Every node's part."""

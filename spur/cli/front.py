@@ -161,6 +161,9 @@ class _FrontSession(Session):
         name = (path or "").encode(errors="surrogateescape")
         return await self._ask(FromFront.READ, name, b"%d" % most)
 
+    async def write_file(self, path: str | None, data: bytes) -> None:
+        await self._ask(FromFront.WRITE, (path or "").encode(errors="surrogateescape"), data)
+
     async def listen(self, flags: list[str]) -> tuple[int, bytes]:
         address = b"127.0.0.1" if self.config.loopback_address else b"0.0.0.0"
         ports = b"%d %d" % self.config.srun_ports

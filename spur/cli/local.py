@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spur.cli import commands
 from spur.cli.session import Failure, NoAnswer, Session
-from spur.cli.thin import Command
+from spur.cli.thin import Command, write_file
 from spur.cli.users import user_of
 from spur.conf.load import read_config
 from spur.conf.model import Config, Severity
@@ -57,6 +57,9 @@ class _LocalSession(Session):
 
     async def read_file(self, path: str | None, most: int) -> bytes:
         return self._command.read_file(os.fsencode(path or ""), most)
+
+    async def write_file(self, path: str | None, data: bytes) -> None:
+        write_file(os.fsencode(path or ""), data)
 
     async def listen(self, flags: list[str]) -> tuple[int, bytes]:
         # A running job's srun must outlast a restart of the node's daemon.

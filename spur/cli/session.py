@@ -134,6 +134,10 @@ class Session(abc.ABC):
         """Read as the user, in their process; standard input if there is no path."""
 
     @abc.abstractmethod
+    async def write_file(self, path: str | None, data: bytes) -> None:
+        """Write as the user, a new file with mode 0600; standard output if there is no path."""
+
+    @abc.abstractmethod
     async def listen(self, flags: list[str]) -> tuple[int, bytes]:
         """Turn the user's process into srun's relay. Returns its port and secret."""
 

@@ -2,30 +2,43 @@
 
 No daemon is needed for any of it. The front only starts the step, and later says that the
 controller has its end on record, which is how srun learns of a node that has died.
+
+Output is written as it comes, and nothing is read meanwhile: a slow reader holds the tasks back.
 """
 
 import _signal  # type: ignore[import-not-found]
 import _socket
 import posix
-import resource
 import select
 import time
 from _operator import _compare_digest
 
-from spur.cli.thin import Command, write_all
-from spur.frames import FrameReader, FromFront, FromSrun, ToFront, ToSrun, frame, pack, unpack
+from spur.cli.srun_streams import Streams
+from spur.cli.thin import Command, catch_signals
+from spur.frames import (
+    MAX_GATHERED_BYTES,
+    FrameReader,
+    FromFront,
+    FromSrun,
+    ToFront,
+    ToSrun,
+    frame,
+    pack,
+    unpack,
+)
 from spur.status import exit_code
 
 TYPE_CHECKING = False  # Importing `typing` would take longer than a step.
 if TYPE_CHECKING:
     from spur.cli.srun_programs import SrunPrograms
 
-_CHUNK_BYTES = 64 << 10
-_HELLO_BYTES = 128 << 10
-_MAX_STRANGERS = 256
+_RECEIVE_BYTES = 256 << 10
+_HELLO_BYTES = 512 << 10
+_MAX_STRANGERS = 64
 _REDIAL_S = 0.25
 _RECORD_PATIENCE_S = 1
 _SILENCE_S = 2
+_OUT_OF_MEMORY = 253
 _FORWARDED = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
 _ENDING = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT)
 
@@ -35,7 +48,9 @@ class _Supervisor:
         self.socket = _socket.socket(fileno=descriptor)
         self.reader = FrameReader(_HELLO_BYTES)
         self.node = b""
-        self.tasks_left = 0
+        self.index = 0
+        self.ranks: set[int] = set()
+        """Of its tasks that have not ended."""
         self.has_input = False
 
     def send(self, kind: int, body: bytes) -> None:
@@ -46,44 +61,39 @@ class _Supervisor:
 
 
 class Relay:
-    def __init__(self, command: Command, address: bytes, ports: bytes, flags: bytes) -> None:
+    def __init__(self, command: Command, address: bytes, ports: bytes, settings: bytes) -> None:
         """Raises OSError if it cannot listen."""
-        self._command, self._flags = command, flags.split()
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # One for each node.
-        self._most_strangers = min(_MAX_STRANGERS, most_files // 4)
-        self._listener = _listen(address.decode(), *map(int, ports.split()))
+        self._command = command
+        self._settings = dict(word.partition(b"=")[::2] for word in settings.split())
+        self._streams = Streams(self._settings)
+        self._listener = _listen(address, *map(int, ports.split()))
         self._secret = posix.urandom(32)
         self._strangers: dict[int, _Supervisor] = {}
         self._supervisors: dict[int, _Supervisor] = {}
-        self._files: dict[bytes, int] = {}
-        self._sinks = {ToSrun.OUTPUT: 1, ToSrun.ERRORS: 2}
-        self._tasks = self._tasks_connected = self._tasks_ended = self._code = 0
-        self._reads_input = b"input" in self._flags
+        self._step = b""
+        self._nodes = self._tasks = self._tasks_connected = self._tasks_ended = self._code = 0
+        self._gathered: dict[int, bytes] = {}
+        self._finished_nodes: list[_Supervisor] = []
         self._ending_with = 0
-        self._interrupted_at = 0.0
+        self._is_writing = self._knows_of_end = False
+        self._interrupted_at = self._give_up_at = 0.0
         self._last_word: list[bytes] | None = None
         """The front's EXIT."""
         self._programs: SrunPrograms | None = None
 
     def run(self) -> int:
-        signals = self._catch_signals()
+        self._signals = self._catch_signals()
         self._introduce()
-        while ready := self._wait(signals):
-            for descriptor in ready:
-                if descriptor == signals:
-                    for number in posix.read(signals, 64):
-                        self._on_signal(number)
-                elif descriptor == 0:
-                    self._forward_input()
-                elif descriptor in self._supervisors or descriptor in self._strangers:
-                    self._hear(descriptor)
-                elif self._command.front and descriptor == self._command.front.fileno():
-                    self._hear_front()
-            if self._listener.fileno() in ready:
-                self._accept()
+        try:
+            while ready := self._wait():
+                for descriptor in ready:
+                    self._attend_to(descriptor)
+                if self._listener.fileno() in ready:
+                    self._accept()
+        finally:
+            self._streams.close()
         if self._programs and (problem := self._programs.run("epilog")):
-            _say(b"error: " + problem.encode(errors="replace"))
+            self._streams.say(b"error: " + problem.encode(errors="replace"))
         if self._is_complete():
             return self._code
         output, errors, code = self._last_word or (b"", b"", b"1")
@@ -93,7 +103,7 @@ class Relay:
     def _is_complete(self) -> bool:
         return 0 < self._tasks == self._tasks_ended
 
-    def _wait(self, signals: int) -> list[int]:
+    def _wait(self) -> list[int]:
         """What is ready; nothing once srun is done."""
         while True:
             front, patience_s = self._command.front, None
@@ -101,29 +111,33 @@ class Relay:
                 patience_s = _SILENCE_S if self._supervisors else 0
             elif not self._supervisors and (self._is_complete() or self._ending_with):
                 patience_s = _RECORD_PATIENCE_S if front else 0
-            watched = [signals, self._listener.fileno(), *self._strangers, *self._supervisors]
+            watched = [self._signals, self._listener.fileno(), *self._strangers, *self._supervisors]
             if front:
                 watched.append(front.fileno())
-            if self._wants_input():
-                watched.append(0)
+            if self._streams.source is not None and self._wants_input():
+                watched.append(self._streams.source)
             poll = select.poll()
             for descriptor in watched:
                 poll.register(descriptor, select.POLLIN)
-            timeout_s = _REDIAL_S if patience_s is None and not front else patience_s
+            timeout_s: float | None = patience_s
+            if patience_s is None and (not front or self._give_up_at):
+                timeout_s = _REDIAL_S
+                self._stop_waiting_if_due()
             events = poll.poll(None if timeout_s is None else 1000 * timeout_s)
             if events or patience_s is not None:
                 return [descriptor for descriptor, _ in events]
-            self._command.connect()
+            if not front:
+                self._command.connect()
 
-    def _catch_signals(self) -> int:
-        readable, writable = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
-        _signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
-        for number in (*_FORWARDED, *_ENDING):
-            if number != _signal.SIGHUP or _signal.getsignal(number) != _signal.SIG_IGN:
-                _signal.signal(number, lambda *_: None)
-        # In the background, reading the terminal then fails in place of stopping srun.
-        _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)
-        return readable
+    def _attend_to(self, descriptor: int) -> None:
+        if descriptor in self._supervisors or descriptor in self._strangers:
+            self._hear(descriptor)
+        elif descriptor == self._signals:
+            self._take_signals()
+        elif descriptor == self._streams.source:
+            self._forward_input()
+        elif self._command.front and descriptor == self._command.front.fileno():
+            self._hear_front()
 
     def _introduce(self) -> None:
         port = b"%d" % self._listener.getsockname()[1]
@@ -134,14 +148,15 @@ class Relay:
             if kind == FromFront.EXIT:
                 self._last_word = fields
             elif kind == FromFront.CHECKPOINT:
-                self._command.take_checkpoint(*fields)
+                self._command.checkpoint = fields[2]
+                self._streams.show_errors(fields[1])
             elif kind == FromFront.LISTEN:
                 self._introduce()
             elif kind == FromFront.READ:
                 self._command.answer_read(*fields)
 
     def _accept(self) -> None:
-        if len(self._strangers) >= self._most_strangers:
+        if len(self._strangers) >= max(_MAX_STRANGERS, self._nodes):
             self._strangers.pop(next(iter(self._strangers))).socket.close()
         try:
             descriptor = self._listener._accept()[0]  # type: ignore[attr-defined]
@@ -152,113 +167,215 @@ class Relay:
     def _hear(self, descriptor: int) -> None:
         peer = self._supervisors.get(descriptor) or self._strangers[descriptor]
         try:
-            data = peer.socket.recv(4 * _CHUNK_BYTES)
+            data = peer.socket.recv(_RECEIVE_BYTES)
             frames = peer.reader.feed(data)
-            if frames and not peer.node:
-                self._welcome(peer, *unpack(frames.pop(0)[1]))
-        except (ConnectionError, TimeoutError, TypeError, ValueError):
-            data, frames = b"", []
+            hello = unpack(frames.pop(0)[1]) if frames and not peer.node else None
+            if hello is not None and not (hello and _compare_digest(hello[0], self._secret[:16])):
+                raise ValueError("not one of this step's supervisors")
+        except (OSError, ValueError):
+            data, frames, hello = b"", [], None
+        if hello:
+            self._welcome(peer, *hello[1:])
         for kind, body in frames:
-            if kind in self._sinks:
-                write_all(self._sinks[kind], body)
-            elif kind == ToSrun.TASK_ENDED:
-                self._task_ended(peer, *map(int, body.split()))
-            elif kind == ToSrun.INPUT_TAKEN:
-                peer.has_input = False
+            self._take(peer, kind, body)
         if not data:
             (self._supervisors if peer.node else self._strangers).pop(descriptor).socket.close()
-            if peer.tasks_left:
-                _say(b"error: %b: lost the connection to %d tasks" % (peer.node, peer.tasks_left))
-                self._tasks_ended, self._code = self._tasks_ended + peer.tasks_left, self._code or 1
+            if lost := len(peer.ranks):
+                self._streams.say(b"error: %b: lost the connection to %d tasks" % (peer.node, lost))
+                self._tasks_ended, self._code = self._tasks_ended + lost, self._code or 1
                 self._end_step(_signal.SIGTERM)
 
-    def _welcome(
-        self, peer: _Supervisor, proof: bytes, facts: bytes, programs: bytes, *files: bytes
-    ) -> None:
-        half = len(self._secret) // 2
-        if not _compare_digest(proof, self._secret[:half]):
-            raise ValueError("not one of this step's supervisors")
-        if programs and not self._programs:
+    def _take(self, peer: _Supervisor, kind: int, body: bytes) -> None:
+        if kind in self._streams.sinks:
+            self._is_writing = True
+            self._streams.write(kind, body)
+            self._is_writing = False
+        elif kind == ToSrun.TASK_ENDED:
+            self._task_ended(peer, *map(int, body.split()))
+        elif kind == ToSrun.INPUT_TAKEN:
+            peer.has_input = False
+        elif kind == ToSrun.TERMINATING and not self._knows_of_end:
+            self._knows_of_end = True
+            wait = b"Waiting up to %d seconds for job step to finish." % int(body)
+            self._inform(b"Job step aborted: " + wait)
+        elif kind == ToSrun.GATHER:
+            self._gathered[peer.index] = body
+            self._share_gathered()
+        elif kind == ToSrun.ABORT:
+            self._abort(peer.node + b": " + body)
+
+    def _welcome(self, peer: _Supervisor, facts: bytes, programs: bytes, *files: bytes) -> None:
+        node, step, *numbers = facts.split()
+        index, self._nodes, tasks, *ranks = map(int, numbers)
+        if not self._tasks:
+            try:
+                self._prepare(programs, files)
+            except OSError as error:
+                why = str(error.strerror).encode(errors="replace")[:400]
+                peer.send(FromSrun.WELCOME, pack(self._secret[16:], why, b"", b""))
+                raise
+        peer.node, peer.index, peer.ranks, peer.reader = node, index, set(ranks), FrameReader()
+        self._step, self._tasks = step, tasks
+        self._tasks_connected += len(ranks)
+        self._supervisors[peer.socket.fileno()] = self._strangers.pop(peer.socket.fileno())
+        peer.socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        terminal = self._streams.terminal
+        looks = (terminal.modes, terminal.size()) if terminal else (b"", b"")
+        peer.send(FromSrun.WELCOME, pack(self._secret[16:], b"", *looks))
+        if self._ending_with:
+            peer.send(FromSrun.SIGNAL, bytes([self._ending_with]))
+
+    def _prepare(self, programs: bytes, files: tuple[bytes, ...]) -> None:
+        """Before any task starts. Raises OSError."""
+        if self._nodes > _MAX_STRANGERS:  # Each takes a descriptor.
+            import resource
+
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        if programs:
             from spur.cli.srun_programs import SrunPrograms
 
             self._programs = SrunPrograms(programs)
             if problem := self._programs.run("prolog"):
-                peer.send(FromSrun.WELCOME, self._secret[half:] + problem.encode(errors="replace"))
                 raise OSError(0, f"{problem}. Aborting step.")
-        node, its_tasks, tasks = facts.split()
-        for kind, path in zip((ToSrun.OUTPUT, ToSrun.ERRORS), files, strict=True):
-            if path:
-                self._sinks[kind] = self._files.get(path) or self._open(path)
-        peer.node, peer.tasks_left, peer.reader = node, int(its_tasks), FrameReader()
-        self._tasks, self._tasks_connected = int(tasks), self._tasks_connected + peer.tasks_left
-        self._supervisors[peer.socket.fileno()] = self._strangers.pop(peer.socket.fileno())
-        peer.socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-        peer.send(FromSrun.WELCOME, self._secret[half:])
-        if self._ending_with:
-            peer.send(FromSrun.SIGNAL, bytes([self._ending_with]))
-
-    def _open(self, path: bytes) -> int:
-        import os
-
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            descriptor = os.open(path, flags | (b"append" not in self._flags) * os.O_TRUNC, 0o666)
-        except OSError as error:
-            raise OSError(0, f"cannot open {os.fsdecode(path)}: {error.strerror}") from error
-        return self._files.setdefault(path, descriptor)
+        self._streams.open(*files)
 
     def _task_ended(self, peer: _Supervisor, rank: int, status: int) -> None:
-        peer.tasks_left -= 1
+        peer.ranks.discard(rank)
         self._tasks_ended += 1
-        self._code = max(self._code, exit_code(status))
+        self._code = max(self._code, 1 if status == _OUT_OF_MEMORY else exit_code(status))
         if status:
-            number = status & 127
-            how = _signal.strsignal(number) if number else f"Exited with exit code {status >> 8}"
-            _say(b"error: %b: task %d: %b" % (peer.node, rank, how.encode()))
-            if b"kill-on-bad-exit" in self._flags and not self._is_complete():
-                self._end_step(_signal.SIGTERM)
+            self._streams.say(b"error: %b: task %d: %b" % (peer.node, rank, _described(status)))
+        if self._is_complete() or self._ending_with:
+            return
+        if status and b"kill-on-bad-exit" in self._settings:
+            self._terminate()
+        elif self._tasks_ended == 1 and (wait_s := int(self._settings.get(b"wait", 0))):
+            self._give_up_at = time.monotonic() + wait_s
+        if not peer.ranks:
+            self._finished_nodes.append(peer)
+            self._share_gathered()
+
+    def _stop_waiting_if_due(self) -> None:
+        if 0 < self._give_up_at <= time.monotonic():
+            self._give_up_at = 0
+            if not self._ending_with and not self._is_complete():
+                self._inform(b"First task exited %bs ago" % self._settings[b"wait"])
+                self._report_tasks()
+                self._terminate()
+
+    def _share_gathered(self) -> None:
+        parts = self._gathered
+        if len(parts) == self._nodes:
+            if len(whole := pack(*map(parts.pop, range(self._nodes)))) > MAX_GATHERED_BYTES:
+                self._abort(
+                    b"the tasks share over %d MiB to start MPI" % (MAX_GATHERED_BYTES >> 20)
+                )
+                return
+            for peer in self._supervisors.values():
+                peer.send(FromSrun.GATHERED, whole)
+        elif parts and (gone := [p.node for p in self._finished_nodes if p.index not in parts]):
+            self._abort(b"%b: its tasks have ended, and others wait for them in MPI" % gone[0])
+
+    def _abort(self, why: bytes) -> None:
+        if not self._ending_with and not self._knows_of_end:
+            self._streams.say(b"error: " + why)
+            self._code = self._code or 1
+            self._end_step(_signal.SIGKILL)
 
     def _wants_input(self) -> bool:
-        if not self._reads_input or not 0 < self._tasks == self._tasks_connected:
+        if not 0 < self._tasks == self._tasks_connected:
             return False
-        peers = [peer for peer in self._supervisors.values() if peer.tasks_left]
+        peers = [peer for peer in self._supervisors.values() if peer.ranks]
         return bool(peers) and not any(peer.has_input for peer in peers)
 
     def _forward_input(self) -> None:
+        if (data := self._streams.read()) is not None:
+            for peer in self._supervisors.values():
+                if peer.ranks:
+                    peer.has_input = True
+                    peer.send(FromSrun.INPUT, data)
+
+    def _catch_signals(self) -> int:
+        def interrupt_write(*_: object) -> None:
+            # A reader that has stalled must not keep signals from the tasks.
+            if self._is_writing:
+                self._is_writing = False
+                self._take_signals()
+                self._is_writing = True
+
+        # In the background, reading the terminal then fails in place of stopping srun.
+        _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)
+        return catch_signals((*_FORWARDED, *_ENDING, _signal.SIGWINCH), interrupt_write)
+
+    def _take_signals(self) -> None:
         try:
-            data = posix.read(0, _CHUNK_BYTES)
+            numbers = posix.read(self._signals, 64)
         except BlockingIOError:
             return
-        except OSError:
-            data = b""
-        self._reads_input = bool(data)
-        for peer in self._supervisors.values():
-            if peer.tasks_left:
-                peer.has_input = True
-                peer.send(FromSrun.INPUT, data)
+        for number in numbers:
+            if b"ignore-%d" % number not in self._settings:
+                self._on_signal(number)
 
     def _on_signal(self, number: int) -> None:
-        now = time.monotonic()
-        if number in _FORWARDED:
+        if number == _signal.SIGWINCH:
+            if terminal := self._streams.terminal:
+                for peer in self._supervisors.values():
+                    peer.send(FromSrun.WINDOW, terminal.size())
+        elif number in _FORWARDED:
             self._signal_tasks(number)
         elif not self._tasks:
             self._ending_with = _signal.SIGTERM
             if self._command.front:
                 self._command.front.shutdown(_socket.SHUT_WR)  # The front withdraws the request.
-        elif number != _signal.SIGINT or b"quit-on-interrupt" in self._flags:
-            _say(b"forcing job termination")
-            self._end_step(_signal.SIGTERM)
+        elif number == _signal.SIGINT:
+            self._on_interrupt()
+        elif self._ending_with == _signal.SIGKILL and number != _signal.SIGHUP:
+            raise KeyboardInterrupt
+        else:
+            self._inform(b"forcing job termination")
+            is_first = number == _signal.SIGTERM and not self._ending_with
+            self._end_step(_signal.SIGTERM if is_first else _signal.SIGKILL)
+
+    def _on_interrupt(self) -> None:
+        now = time.monotonic()
+        if self._ending_with:
+            raise KeyboardInterrupt  # Supervisors kill the tasks of an srun that has gone.
+        if b"quit-on-interrupt" in self._settings:
+            self._inform(b"forcing job termination")
+            self._end_step(_signal.SIGKILL)
+        elif b"disable-status" in self._settings:
+            self._signal_tasks(_signal.SIGINT)
         elif now - self._interrupted_at > 1:
-            _say(b"interrupt (one more within 1 sec to abort)")
+            self._streams.say(b"interrupt (one more within 1 sec to abort)")
+            self._report_tasks()
             self._interrupted_at = now
         else:
-            _say(b"sending Ctrl-C to the tasks")
+            self._inform(b"sending Ctrl-C to StepId=" + self._step)
             self._signal_tasks(_signal.SIGINT)
-            self._end_step(_signal.SIGKILL if self._ending_with else _signal.SIGTERM)
+            self._end_step(_signal.SIGTERM)
+
+    def _report_tasks(self) -> None:
+        from spur.conf.hostlist import compress_numbers
+
+        running = {rank for peer in self._supervisors.values() for rank in peer.ranks}
+        others = set(range(self._tasks)) - running
+        rest = b"exited" if self._tasks_connected == self._tasks else b"exited or not started"
+        for ranks, state in ((running, b"running"), (others, rest)):
+            if ranks:
+                which = f"task{'s' * (len(ranks) > 1)} {compress_numbers(sorted(ranks))}".encode()
+                self._inform(b"StepId=%b %b: %b" % (self._step, which, state))
+
+    def _inform(self, message: bytes) -> None:
+        if b"quiet" not in self._settings:
+            self._streams.say(message)
+
+    def _terminate(self) -> None:
+        self._inform(b"Terminating StepId=" + self._step)
+        self._end_step(_signal.SIGTERM)
 
     def _end_step(self, number: int) -> None:
-        self._ending_with = number
+        self._ending_with, self._knows_of_end = number, True
         self._signal_tasks(number)
 
     def _signal_tasks(self, number: int) -> None:
@@ -266,7 +383,15 @@ class Relay:
             peer.send(FromSrun.SIGNAL, bytes([number]))
 
 
-def _listen(address: str, first_port: int, last_port: int) -> _socket.socket:
+def _described(status: int) -> bytes:
+    if status == _OUT_OF_MEMORY:
+        return b"Out Of Memory"
+    if number := status & 127:
+        return str(_signal.strsignal(number)).encode() + b" (core dumped)" * (status >> 7 & 1)
+    return b"Exited with exit code %d" % (status >> 8)
+
+
+def _listen(address: bytes, first_port: int, last_port: int) -> _socket.socket:
     listener = _socket.socket()
     listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
     listener.setblocking(False)
@@ -274,7 +399,7 @@ def _listen(address: str, first_port: int, last_port: int) -> _socket.socket:
     for attempt in range(count):
         try:
             # As bytes, since encoding a host name imports the IDNA codec.
-            listener.bind((address.encode(), first_port + (posix.getpid() + attempt) % count))
+            listener.bind((address, first_port + (posix.getpid() + attempt) % count))
         except OSError:
             if attempt == count - 1:
                 raise
@@ -282,7 +407,3 @@ def _listen(address: str, first_port: int, last_port: int) -> _socket.socket:
             break
     listener.listen(4096)
     return listener
-
-
-def _say(message: bytes) -> None:
-    write_all(2, b"srun: " + message + b"\n")

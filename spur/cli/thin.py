@@ -127,9 +127,13 @@ class Command:
         if kind == FromFront.READ:
             self.answer_read(*fields)
             return None
-        from spur.cli.srun_io import Relay
-
         try:
+            if kind == FromFront.WRITE:
+                write_file(*fields)
+                self.send(ToFront.ANSWER, b"")
+                return None
+            from spur.cli.srun_io import Relay
+
             relay = Relay(self, *fields)
         except OSError as error:
             self.send(ToFront.FAILURE, b"%d" % (error.errno or 0))
@@ -145,13 +149,13 @@ def _soft_limits() -> bytes:
     return b" ".join([line[column:].split()[0] for line in lines]).replace(b"unlimited", b"-1")
 
 
-def catch_signals(numbers: tuple[int, ...]) -> int:
+def catch_signals(numbers: tuple[int, ...], handler: object = lambda *_: None) -> int:
     """A descriptor from which to read their numbers. Under nohup, SIGHUP stays ignored."""
     readable, writable = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
     _signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
     for number in numbers:
         if number != _signal.SIGHUP or _signal.getsignal(number) != _signal.SIG_IGN:
-            _signal.signal(number, lambda *_: None)
+            _signal.signal(number, handler)
     return readable
 
 
@@ -164,6 +168,17 @@ def write_all(descriptor: int, data: bytes) -> None:
             import select
 
             select.select([], [descriptor], [])
+
+
+def write_file(path: bytes, data: bytes) -> None:
+    """Standard output if there is no path. Only its owner can read a new file."""
+    if not path:
+        write_all(1, data)
+        return
+    with open(
+        posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_TRUNC, 0o600), "wb"
+    ) as file:
+        file.write(data)
 
 
 def main(name: str) -> None:

@@ -1,6 +1,28 @@
 """What srun tells the supervisors of its step."""
 
+import re
+
 from spur.conf.model import Value
+
+_PATTERN = re.compile(rb"%[%to]")
+
+
+class ProgramLine(Value, frozen=True):
+    """A line of a `--multi-prog` file. In its words, `%%` stands for a `%` that was quoted."""
+
+    ranks: tuple[tuple[int, int], ...]
+    """First and last of each range. With none, it is for all ranks that are left."""
+    words: tuple[bytes, ...]
+
+    def argv(self, rank: int) -> list[bytes] | None:
+        """None if it is not for this rank."""
+        offset = 0
+        for first, last in self.ranks or ((0, rank),):
+            if first <= rank <= last:
+                fields = {b"%%": b"%", b"%t": b"%d" % rank, b"%o": b"%d" % (offset + rank - first)}
+                return _filled(self.words, fields)
+            offset += last - first + 1
+        return None
 
 
 class SrunProgram(Value, frozen=True):
@@ -14,8 +36,9 @@ class SrunProgram(Value, frozen=True):
     work_dir: str
     umask: int = 0o022
     stdin: str = "all"
-    stdout: str = ""
+    stdout: str = "all"
     stderr: str = ""
+    """Each is `all`, `none`, a rank or a file's pattern. Errors go with the output by default."""
     append: bool = False
     label: bool = False
     unbuffered: bool = False
@@ -24,3 +47,23 @@ class SrunProgram(Value, frozen=True):
     prolog: str | None = None
     """What srun runs in place of SrunProlog."""
     epilog: str | None = None
+    lines: tuple[ProgramLine, ...] = ()
+    """Of the file that `argv[0]` names, under `--multi-prog`."""
+    mpi: str = ""
+    variables: dict[str, str] = {}
+    """These count for more than the controller's."""
+
+    def argv_of(self, rank: int) -> list[bytes] | None:
+        if not self.lines:
+            return list(self.argv)
+        words = next(filter(None, (line.argv(rank) for line in self.lines)), None)
+        return words and [*words, *self.argv[1:]]
+
+
+def is_rank(route: str) -> bool:
+    """Whether the value of `-i`, `-o` or `-e` picks one task."""
+    return route.isascii() and route.isdecimal() and len(route) < 10
+
+
+def _filled(words: tuple[bytes, ...], fields: dict[bytes, bytes]) -> list[bytes]:
+    return [_PATTERN.sub(lambda found: fields[found[0]], word) for word in words]

@@ -11,6 +11,7 @@ import msgspec
 from spur import frames
 from spur.cli import commands
 from spur.cli.session import Session
+from spur.cli.thin import write_file
 from spur.conf.model import Config
 from spur.host.calls import Answer, Request
 from spur.host.specs import User
@@ -97,6 +98,12 @@ class _Session(Session):
         if not path or not self._shell.files or path not in self._shell.files:
             raise FileNotFoundError(2, os.strerror(2))
         return self._shell.files[path][:most]
+
+    async def write_file(self, path: str | None, data: bytes) -> None:
+        if path:
+            write_file(os.fsencode(self.absolute(path)), data)
+        else:
+            self._output.append(data.decode(errors="replace"))
 
     async def listen(self, flags: list[str]) -> tuple[int, bytes]:
         return 1, b"secret"

@@ -36,6 +36,11 @@ class Terminal:
     def modes(self):
         return termios.tcgetattr(self.slave)
 
+    def interrupt_a_command(self):
+        """At a shell's prompt."""
+        self.type("python -c 'import time; print(6 * 7000); time.sleep(600)'\n", until="42000")
+        self.type("\x03", until="KeyboardInterrupt")
+
     def type(self, keys, until=""):
         """Returns what is shown before `until`, which must come."""
         os.write(self.master, keys.encode())

@@ -99,8 +99,7 @@ def test_salloc_outlasts_the_daemons(new_site):
 def test_a_shell_in_salloc_has_job_control_and_hands_the_terminal_back(site):
     with Terminal(site, "exec bash --norc -i") as terminal:
         terminal.type("salloc bash --norc\n", until="are ready")
-        terminal.type("sh -c 'echo sle''eping; sleep 600'\n", until="sleeping")
-        terminal.type("\x03")
+        terminal.interrupt_a_command()
         terminal.type("echo in:${SLURM_JOB_NAME}.\n", until="in:interactive.")
         terminal.type("suspend\n", until="Stopped")
         terminal.type("echo out:${SLURM_JOB_NAME}.\n", until="out:.")

@@ -1,10 +1,12 @@
 import signal
 import socket
+import subprocess
 
 import psutil
 import pytest
 
 from tests.live.site import is_alive, wait_until
+from tests.live.terminal import Terminal
 
 
 @pytest.mark.parametrize(
@@ -108,3 +110,140 @@ def test_srun_ignores_a_connection_without_the_secret(site):
             assert stranger.recv(100) == b""
         site.write("go.txt", "")
         assert (srun.stdout.read(), srun.wait()) == ("", 0)
+
+
+def test_streams_of_one_task_or_of_none(site):
+    task = "sh -c 'echo out$SLURM_PROCID $(cat); echo err$SLURM_PROCID >&2'"
+    done = site.run(f"echo in | srun -N2 -n3 -i 2 -o 2 -e 0 {task}")
+    assert (done.stdout, done.stderr) == ("out2 in\n", "err0\n")
+    done = site.run(f"echo in | srun -i none -o out.txt -e all {task}")
+    assert (site.read("out.txt"), done.stderr) == ("out0\n", "err0\n")
+    done = site.run(f"srun -l -o none {task}")
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_srun_reads_a_shared_input_file_and_nodes_read_a_tasks_own(site):
+    site.write("in0.txt", "a\n")
+    site.write("in1.txt", "b\n")
+    assert site.sh("srun -N2 -l -i 'in%t.txt' cat | sort") == "0: a\n1: b"
+    assert site.sh("srun -N2 -l -i /dev/fd/7 cat 7< <(echo here) | sort") == "0: here\n1: here"
+
+
+def test_output_files_follow_the_umask(site):
+    site.sh("umask 077; srun -o a.txt true; SLURM_UMASK=027 srun -o 'b%t.txt' true")
+    site.sh("umask 022; srun sh -c 'umask 077; srun --overlap -o c.txt true'")
+    assert site.sh("stat -c %a a.txt b0.txt c.txt").split() == ["600", "640", "600"]
+
+
+def test_unbuffered_output_comes_at_once_and_unchanged(site):
+    task = "python -c \"print('a'); input()\""
+    with site.popen(f"srun -u {task} | od -c -w2", stdin=subprocess.PIPE) as srun:
+        assert srun.communicate("\n")[0].split()[1:3] == ["a", "\\n"]
+    with site.popen(f"exec srun -u {task}", stdin=subprocess.PIPE) as srun:
+        assert srun.stdout.readline() == "a\n"
+        srun.communicate("\n")
+
+
+def test_a_stalled_reader_holds_the_task_back_and_signals_still_arrive(site):
+    task = "sh -c 'echo $$ > pid.txt; exec yes'"
+    with site.popen(f"exec srun {task}") as srun:
+        yes = psutil.Process(site.wait_for_pid("pid.txt"))
+        written = [-1]
+
+        def is_held_back():
+            written.append(yes.io_counters().write_chars)
+            return len(set(written[-5:])) == 1 and written[-1] > 1 << 16
+
+        wait_until(is_held_back)
+        assert written[-1] < 64 << 20
+        srun.send_signal(signal.SIGUSR1)
+        wait_until(lambda: not is_alive(yes.pid))
+        assert len(srun.stdout.read()) >= written[-1] - 100
+        assert srun.wait() == 128 + signal.SIGUSR1
+
+
+def test_one_interrupt_reports_and_a_second_ends_the_step(site):
+    with site.popen("exec srun -n2 sh -c 'echo up; exec sleep 600'") as srun:
+        assert [srun.stdout.readline() for _ in range(2)] == ["up\n"] * 2
+        srun.send_signal(signal.SIGINT)
+        assert "one more within 1 sec" in srun.stderr.readline()
+        assert srun.stderr.readline().endswith(" tasks 0-1: running\n")
+        srun.send_signal(signal.SIGINT)
+        assert srun.wait() in (130, 143)
+
+
+@pytest.mark.parametrize(
+    ("option", "signals", "code"),
+    [
+        ("-X", [signal.SIGINT], 7),
+        ("--quit-on-interrupt", [signal.SIGINT], 137),
+        ("", [signal.SIGHUP], 137),
+        ("--ignore-signals=HUP,QUIT", [signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR2], 8),
+    ],
+)
+def test_what_signals_do(site, option, signals, code):
+    task = """sh -c 'trap "exit 7" INT; trap "exit 8" USR2; sleep 600 & echo up; wait'"""
+    with site.popen(f"exec srun {option} {task}") as srun:
+        srun.stdout.readline()
+        for number in signals:
+            srun.send_signal(number)
+        assert srun.wait() == code
+
+
+def test_wait_ends_the_tasks_that_outlast_the_first(site):
+    done = site.run("srun -N2 -W1 sh -c 'exec sleep $((SLURM_PROCID * 600))'")
+    assert done.returncode == 143
+    assert "First task exited 1s ago" in done.stderr
+
+
+def test_each_task_has_its_own_program(site):
+    site.write("tasks.txt", "0,3 echo outer %t %o\n1-2 echo 'inner %t' %o")
+    assert site.sh("srun -l --multi-prog tasks.txt more | sort").splitlines() == [
+        "0: outer 0 0 more",
+        "1: inner %t 0 more",
+        "2: inner %t 1 more",
+        "3: outer 3 1 more",
+    ]
+
+
+def test_steps_within_a_job(site):
+    site.write(
+        "job.sh",
+        """
+        srun -r1 -n1 printenv SLURMD_NODENAME
+        srun -E -n1 -N1 printenv SLURM_NTASKS SLURM_STEP_NUM_TASKS
+        srun -n4 sh -c 'touch up.txt; until [ -e go.txt ]; do sleep 0.02; done' &
+        until [ -e up.txt ]; do sleep 0.02; done
+        SLURM_EXIT_IMMEDIATE=9 srun -I -n1 true; echo $?
+        srun --external-launcher -l printenv SLURM_CPUS_ON_NODE | sort
+        touch go.txt; wait
+        """,
+    )
+    found = site.sh("salloc -N2 --ntasks-per-node=2 sh job.sh").splitlines()
+    assert found == ["n2", "4", "1", "9", "0: 2", "1: 2"]
+
+
+def test_srun_finds_its_cluster_with_no_variable_but_the_job_id(site):
+    unset = "unset $(env | grep -o ^SLURM_[A-Z_]* | grep -vx SLURM_JOB_ID)"
+    assert site.sh(f"salloc sh -c '{unset}; srun -n1 --cpu-bind=q echo found'") == "found"
+
+
+def test_pty_gives_task_zero_the_users_terminal(site):
+    with Terminal(site, "exec srun -n2 --pty bash --norc", size=(30, 100)) as terminal:
+        terminal.type("echo $(stty size) $SLURM_PROCID.\n", until="30 100 0.")
+        assert terminal.modes() != terminal.first_modes
+        terminal.type(
+            "sh -c 'trap \"stty size; exit\" WINCH; echo wai''ting; sleep 600 & wait'\n",
+            until="waiting",
+        )
+        terminal.resize(40, 120)
+        terminal.type("", until="40 120")
+        terminal.interrupt_a_command()
+        terminal.type("exit $?\n", until="Exited with exit code 130\r\n")
+        assert terminal.process.wait() == 130
+        assert terminal.modes() == terminal.first_modes
+
+
+def test_pty_with_no_terminal_says_so_and_runs(site):
+    done = site.run("srun --pty echo ran")
+    assert (done.stdout, "disregarding --pty" in done.stderr) == ("ran\n", True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from spur.cli import allocation
 from spur.cli.export import EXPORT_OPTIONS
 from spur.cli.job_options import JOB_OPTIONS, job_spec, overlay
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.options import Option, Table, Values, name_of, unsupported
 from spur.cli.placement_options import echoed, print_gres_help, with_listed_hosts
 from spur.cli.session import Failure, Session
 from spur.cli.values import parse_signal
@@ -22,7 +22,7 @@ from spur.host.calls import Listing
 from spur.host.errors import Refusal
 from spur.host.records import Job, Outcome, Phase
 
-_NOT_ITS_OWN = ("--error=", "--input=", "--open-mode=", "--output=", "--test-only")
+_NOT_ITS_OWN = ("error", "input", "open-mode", "output", "test-only")
 
 OPTIONS = Table(
     "salloc",
@@ -31,7 +31,7 @@ OPTIONS = Table(
         *(
             option._replace(variable=option.variable.replace("SBATCH_", "SALLOC_"))
             for option in JOB_OPTIONS
-            if option not in EXPORT_OPTIONS and not any(n in option.spelling for n in _NOT_ITS_OWN)
+            if option not in EXPORT_OPTIONS and name_of(option) not in _NOT_ITS_OWN
         ),
         Option("--bell", "ring the terminal's bell when the job starts", variable="SALLOC_BELL"),
         allocation.IMMEDIATE,

@@ -3,131 +3,56 @@
 This part gets the step started. The user's process relays its stdio: see srun_io.py.
 """
 
-import asyncio
 import math
 import os
 import socket
 
-import msgspec
 from msgspec.structs import replace
 
+from spur.cli import allocation, cpu_bind, multi_prog
 from spur.cli.export import exported_environment
-from spur.cli.job_options import (
-    JOB_OPTIONS,
-    appends,
-    job_spec,
-    overlay,
-    print_estimate,
-)
-from spur.cli.options import Option, Table, Values, unsupported
+from spur.cli.job_options import job_spec, print_estimate
+from spur.cli.options import Values, check_clusters
 from spur.cli.placement_options import print_gres_help, resources, with_listed_hosts
-from spur.cli.session import Failure, NoAnswer, Session
+from spur.cli.session import Failure, Session
+from spur.cli.srun_launch import mpi_types, start_relay
+from spur.cli.srun_options import OPTIONS as OPTIONS
+from spur.cli.srun_options import in_force, warn_of_job_options, with_job_defaults
 from spur.cli.values import parse_job_ref
-from spur.conf.schema import choice
-from spur.conf.units import parse_count, parse_flag
+from spur.cli.views.facts import Viewer
 from spur.host import calls
 from spur.host.calls import JobRef, Listing, StepCreated
 from spur.host.errors import ErrorCode, Refusal
-from spur.host.records import Job, Phase
+from spur.host.records import Phase
 from spur.host.specs import JobSpec, Script, StepSpec
-from spur.host.srun_program import SrunProgram
+from spur.host.srun_program import ProgramLine, SrunProgram
 
-_VARIABLES = {
-    "SBATCH_ACCOUNT": "SLURM_ACCOUNT",
-    "SBATCH_CONSTRAINT": "SLURM_CONSTRAINT",
-    "SBATCH_ERROR": "SRUN_ERROR",
-    "SBATCH_EXPORT": "SLURM_EXPORT_ENV",
-    "SBATCH_GPU_BIND": "SLURM_GPU_BIND",
-    "SBATCH_GRES": "SLURM_GRES",
-    "SBATCH_GRES_FLAGS": "SLURM_GRES_FLAGS",
-    "SBATCH_HINT": "SLURM_HINT",
-    "SBATCH_INPUT": "SRUN_INPUT",
-    "SBATCH_OPEN_MODE": "SLURM_OPEN_MODE",
-    "SBATCH_OUTPUT": "SRUN_OUTPUT",
-    "SBATCH_OVERCOMMIT": "SLURM_OVERCOMMIT",
-    "SBATCH_PARTITION": "SLURM_PARTITION",
-    "SBATCH_QOS": "SLURM_QOS",
-    "SBATCH_TIMELIMIT": "SLURM_TIMELIMIT",
-}
-
-
-def _program_or_none(text: str) -> str:
-    return "" if text.lower() == "none" else text
-
-
-OPTIONS = Table(
-    "srun",
-    "executable [args...]",
-    [
-        *(option._replace(variable=_VARIABLES.get(option.variable, "")) for option in JOB_OPTIONS),
-        Option("--cpu-bind=none", "Spur binds no task to CPUs", choice("NONE", "NO", "Q", "QUIET")),
-        Option(
-            "--epilog=PROGRAM", "run this here after the step", _program_or_none, "SLURM_EPILOG"
-        ),
-        Option("--exact", "take only the CPUs that the tasks need", variable="SLURM_EXACT"),
-        Option("--het-group=N", "run in this component of the job", parse_count),
-        Option("-I --immediate[=SECONDS]", "give up if it cannot start soon", parse_count, bare=1),
-        Option("--jobid=ID", "run in this job", parse_job_ref),
-        Option(
-            "-K --kill-on-bad-exit[=0|1]",
-            "end all tasks if one fails",
-            parse_flag,
-            "SLURM_KILL_BAD_EXIT",
-        ),
-        Option("-l --label", "put the task's rank before each line", variable="SLURM_LABELIO"),
-        Option("--mpi=none", "Spur starts no PMI server", choice("NONE")),
-        Option(
-            "--overlap", "share CPUs, memory and GPUs with other steps", variable="SLURM_OVERLAP"
-        ),
-        Option(
-            "--prolog=PROGRAM", "run this here before the step", _program_or_none, "SLURM_PROLOG"
-        ),
-        Option("--quit-on-interrupt", "end the step at the first Ctrl-C"),
-        Option(
-            "--task-epilog=PROGRAM",
-            "run this after each task",
-            _program_or_none,
-            "SLURM_TASK_EPILOG",
-        ),
-        Option(
-            "--task-prolog=PROGRAM",
-            "run this before each task",
-            _program_or_none,
-            "SLURM_TASK_PROLOG",
-        ),
-        Option(
-            "-u --unbuffered",
-            "pass output on without waiting for whole lines",
-            variable="SLURM_UNBUFFEREDIO",
-        ),
-        *unsupported("""
-            --async --bcast[=] --bcast-exclude= --compress[=] -X,--disable-status
-            --external-launcher --ignore-signals= --msg-timeout= --multi-prog -Z,--no-allocate
-            --parsable -E,--preserve-env --pty[=] -r,--relative= --send-libs[=]
-            --slurmd-debug= -T,--threads= --treewidth= -W,--wait=
-            --wait-for-children --x11[=]
-        """),
-    ],
-    exit_code=255,
-)
-
-_OF_JOBS_ONLY = """
-    account begin comment constraint contiguous core-spec cores-per-socket extra extra-node-info
-    hold mail-type mail-user mincpus network nice ntasks-per-core ntasks-per-socket oversubscribe
-    partition prefer qos signal spread-job thread-spec threads-per-core tmp use-min-nodes wckey
-"""
 _QUIET_WAIT_S = 1
+_MAX_LISTED_TASKS = 4096
+_RIVALS = {"pty": ("input", "output", "error", "label"), "relative": ("nodelist", "exclude")}
+_NEED_A_JOB = ("het-group", "relative")
 
 
 async def main(session: Session) -> int:
+    with allocation.chosen_exit_codes(session):
+        return await _run(session)
+
+
+async def _run(session: Session) -> int:
     given, argv = OPTIONS.parse(session.arguments)
     if OPTIONS.print_help(session, given) or print_gres_help(session, given):
         return 0
-    if not argv:
-        raise Failure("srun: fatal: No command given to execute.", verbatim=True)
-    if ":" in argv:
-        raise Failure("a lone `:` starts another component, and steps cannot span components")
-    values = overlay(OPTIONS.from_environment(session), given)
+    if given.get("mpi") == "list":
+        session.print("\n\t".join(("MPI plugin types are...", *mpi_types())))
+        return 0
+    if given.get("cpu-bind") == "help":
+        session.print(cpu_bind.HELP)
+        return 0
+    if "test-only" in given and "jobid" in given:
+        return await _print_expected_start(session, given["jobid"])
+    job = _enclosing_job(session, given)
+    _check_command_line(given, argv, job)
+    values = in_force(session, given, is_in_job=bool(job))
     if session.checkpoint:
         job_id, *step = map(int, session.checkpoint.split())
         return await (
@@ -135,48 +60,85 @@ async def main(session: Session) -> int:
         )
     values = await with_listed_hosts(session, values)
     if "test-only" in values:
-        return await print_estimate(
-            session, calls.Submit((_job_spec(session, values, argv),), b"", b"")
-        )
-    if job := _enclosing_job(session, values):
-        if ignored := [f"--{name}" for name in _OF_JOBS_ONLY.split() if name in given]:
-            session.warn(f"{', '.join(ignored)} cannot apply to a step of an existing job")
-        return await _run_step(session, job, _with_job_defaults(session, values), argv)
-    if "het-group" in values:
-        raise Failure("--het-group needs a job to run in")
-    return await _run_job(session, values, argv)
+        request = calls.Submit((_job_spec(session, values, argv),), b"", b"")
+        return await print_estimate(session, request)
+    if job and _variables_describe(session, job):
+        values = with_job_defaults(session, values)
+    lines: tuple[ProgramLine, ...] = ()
+    if "multi-prog" in values:
+        lines = await multi_prog.read_programs(session, argv[0], values.get("ntasks"))
+        if "ntasks-per-node" not in values and (count := multi_prog.rank_count(lines)):
+            values = {"ntasks": count} | values
+    allocation.print_options(session, values)
+    if "debugger-test" in values:
+        return _list_programs(session, values, argv, lines)
+    if not job:
+        return await _run_job(session, values, argv, lines)
+    check_clusters(session, values)
+    warn_of_job_options(session, given)
+    return await _run_step(session, job, values, argv, lines)
 
 
-def _enclosing_job(session: Session, values: Values) -> JobRef | None:
-    if not (job := values.get("jobid")):
-        if not (
-            text := session.environment.get("SLURM_JOB_ID")
-            or session.environment.get("SLURM_JOBID")
-        ):
+def _check_command_line(given: Values, argv: list[str], job: JobRef | None) -> None:
+    if not argv:
+        raise Failure("srun: fatal: No command given to execute.", verbatim=True)
+    if ":" in argv:
+        raise Failure("a lone `:` starts another component, and steps cannot span components")
+    for name, rivals in _RIVALS.items():
+        if name in given and (rival := next((each for each in rivals if each in given), None)):
+            raise Failure(f"--{name} and --{rival} are mutually exclusive")
+    for name in _NEED_A_JOB:
+        if name in given and not job:
+            raise Failure(f"--{name} needs a job to run in")
+
+
+def _job_variable(session: Session) -> str:
+    return session.environment.get("SLURM_JOB_ID") or session.environment.get("SLURM_JOBID", "")
+
+
+def _enclosing_job(session: Session, given: Values) -> JobRef | None:
+    if not (job := given.get("jobid")):
+        if not (text := _job_variable(session)):
             return None
         try:
             job = parse_job_ref(text)
         except ValueError:
             raise Failure(f"SLURM_JOB_ID={text[:64]} is not a job id") from None
-    return JobRef(job.id, values.get("het-group", job.component))
+    return replace(job, component=given.get("het-group", job.component), step_id=None)
 
 
-def _with_job_defaults(session: Session, values: Values) -> Values:
-    """A step is shaped like its job, in whatever its own options leave open."""
-    suffix = f"_HET_GROUP_{values['het-group']}" if "het-group" in values else ""
-    has_cpus = "cpus-per-gpu" in values or "cpu" in values.get("tres-per-task", "").lower()
-    names = {} if has_cpus else {"SLURM_CPUS_PER_TASK": "cpus-per-task"}
-    has_gpus = not values.keys().isdisjoint(("gpus", "gpus-per-node", "gres"))
-    if "ntasks" not in values and not (
-        has_gpus and values.keys() & {"gpus-per-task", "ntasks-per-gpu"}
-    ):
-        names["SLURM_NTASKS_PER_NODE"] = "ntasks-per-node"
-        has_own_shape = not values.keys().isdisjoint(("nodes", "nodelist", "exclude"))
-        has_density = f"SLURM_NTASKS_PER_NODE{suffix}" in session.environment
-        if "ntasks-per-node" not in values and not (has_own_shape and has_density):
-            names["SLURM_NTASKS"] = "ntasks"
-    found = ((option, session.environment.get(name + suffix)) for name, option in names.items())
-    return OPTIONS.parse([f"--{option}={text}" for option, text in found if text])[0] | values
+def _variables_describe(session: Session, job: JobRef) -> bool:
+    """Not if `--jobid` reaches from one job into another."""
+    return _job_variable(session).strip() in ("", str(job.id))
+
+
+def _list_programs(
+    session: Session, values: Values, argv: list[str], lines: tuple[ProgramLine, ...]
+) -> int:
+    program = SrunProgram(tuple(map(os.fsencode, argv)), "", 0, b"", "", lines=lines)
+    if (tasks := values.get("ntasks", 1)) > _MAX_LISTED_TASKS // max(1, len(lines) // 64):
+        raise Failure("--debugger-test has too many tasks and lines to list")
+    for rank in range(tasks):
+        name = (program.argv_of(rank) or [b""])[0].decode(errors="replace")
+        session.complain(f"srun: task:{rank}, executable:{name[:256]}")
+    return 0
+
+
+async def _print_expected_start(session: Session, ref: JobRef) -> int:
+    try:
+        answer = await session.call(calls.Explain(ref), calls.Explanation)
+    except Refusal as refusal:
+        raise session.fail("allocation failure: ", refusal) from None
+    if (job := answer.job).phase is not Phase.PENDING:
+        raise Failure(f"allocation failure: {ErrorCode.NOT_PENDING.text}", verbatim=True)
+    known = [each for each in answer.prospects if each.start_at]
+    if best := min(known, key=lambda each: each.start_at or 0, default=None):
+        when = Viewer(session, 0).moment(best.start_at)
+        outlook = f"{when} on nodes {best.node_list} in partition {best.partition}"
+    else:
+        outlook = f"an unknown time ({job.reason})"
+    session.complain(f"srun: Job {job.id} to start at {outlook}")
+    return 0
 
 
 def _step_spec(session: Session, values: Values, argv: list[str]) -> StepSpec:
@@ -185,6 +147,9 @@ def _step_spec(session: Session, values: Values, argv: list[str]) -> StepSpec:
         overlap="overlap" in values,
         srun_host=socket.gethostname().partition(".")[0],
         srun_pid=session.pid,
+        is_external="external-launcher" in values,
+        cpu_bind=values.get("cpu-bind", ""),
+        first_node=values.get("relative", 0),
     )
 
 
@@ -198,51 +163,13 @@ def _sized(session: Session, values: Values, step: StepSpec) -> StepSpec:
     )
 
 
-async def _program(session: Session, values: Values, argv: list[str]) -> bytes:
-    stdin, append = values.get("input", "all"), appends(values)
-    append = session.config.job_file_append if append is None else append
-    flags = {
-        "append": append,
-        "input": stdin == "all" or stdin.isdecimal(),
-        "kill-on-bad-exit": values.get("kill-on-bad-exit", session.config.kill_on_bad_exit),
-        "quit-on-interrupt": "quit-on-interrupt" in values,
-    }
-    stdout, stderr = (
-        "" if (name := values.get(o, "")) == "all" else name for o in ("output", "error")
-    )
-    work_dir = session.absolute(values.get("chdir", "."))
-    if not (work_dir + stdin + stdout + stderr).isprintable():
-        raise Failure("a directory or file name has control characters, or is not valid UTF-8")
-    try:
-        port, secret = await session.listen([name for name, is_set in flags.items() if is_set])
-    except OSError as error:
-        raise Failure(f"cannot listen in SrunPortRange: {error.strerror}") from None
-    program = SrunProgram(
-        tuple(word.encode(errors="surrogateescape") for word in argv),
-        socket.gethostname(),
-        port,
-        secret,
-        work_dir,
-        session.umask,
-        stdin,
-        stdout,
-        stderr,
-        append,
-        label="label" in values,
-        unbuffered="unbuffered" in values,
-        task_prolog=values.get("task-prolog", ""),
-        task_epilog=values.get("task-epilog", ""),
-        prolog=values.get("prolog"),
-        epilog=values.get("epilog"),
-    )
-    return msgspec.msgpack.encode(program)
-
-
-async def _run_step(session: Session, job: JobRef, values: Values, argv: list[str]) -> int:
+async def _run_step(
+    session: Session, job: JobRef, values: Values, argv: list[str], lines: tuple[ProgramLine, ...]
+) -> int:
     spec = _sized(session, values, _step_spec(session, values, argv))
     environment = exported_environment(session, values)
     try:
-        program = await _program(session, values, argv)
+        program = await start_relay(session, values, argv, lines)
         request = calls.CreateStep(job, spec, program, environment, wait=True)
         step = await _create_step(session, request, values)
     except Refusal as refusal:
@@ -255,25 +182,27 @@ async def _run_step(session: Session, job: JobRef, values: Values, argv: list[st
         raise session.fail(
             f"srun: error: Unable to create step for job {job.id}: ", refusal
         ) from None
-    if "verbose" in values:
-        session.complain(f"srun: launching StepId={step.job_id}.{step.step_id}")
-    session.save(b"%d %d %d" % (step.job_id, step.sluid, step.step_id))
-    return await _follow_step(session, step.job_id, step.sluid, step.step_id)
+    return await _announce_step(session, values, step.job_id, step.sluid, step.step_id)
 
 
 async def _create_step(session: Session, request: calls.CreateStep, values: Values) -> StepCreated:
+    job_id, busy = request.job.id, ErrorCode.NODES_BUSY.text
     try:
         return await session.call(
             request, StepCreated, wait_s=values.get("immediate") or _QUIET_WAIT_S
         )
     except TimeoutError:
-        if "immediate" in values:
-            raise Refusal(ErrorCode.NODES_BUSY) from None
+        if values.get("immediate"):
+            raise allocation.TooLate(f"Unable to create step for job {job_id}: {busy}") from None
     if "quiet" not in values:
-        busy = f"step creation temporarily disabled, retrying ({ErrorCode.NODES_BUSY.text})"
-        session.complain(f"srun: Job {request.job.id} {busy}")
+        session.complain(
+            f"srun: Job {job_id} step creation temporarily disabled, retrying ({busy})"
+        )
         session.save(b"")
-    return await session.call(request, StepCreated, wait_s=math.inf)
+    step = await session.call(request, StepCreated, wait_s=math.inf)
+    if "quiet" not in values:
+        session.complain(f"srun: Step created for StepId={step.job_id}.{step.step_id}")
+    return step
 
 
 def _job_spec(session: Session, values: Values, argv: list[str]) -> JobSpec:
@@ -285,61 +214,43 @@ def _job_spec(session: Session, values: Values, argv: list[str]) -> JobSpec:
     )
 
 
-async def _run_job(session: Session, values: Values, argv: list[str]) -> int:
+async def _run_job(
+    session: Session, values: Values, argv: list[str], lines: tuple[ProgramLine, ...]
+) -> int:
     spec = _job_spec(session, values, argv)
     try:
-        program = await _program(session, values, argv)
+        program = await start_relay(session, values, argv, lines)
         request = calls.Submit((spec,), program, exported_environment(session, values))
-        job_id = (await session.call(request, calls.Submitted)).job_id
+        job_id = await allocation.submit(session, request)
     except Refusal as refusal:
         raise session.fail("srun: error: Unable to allocate resources: ", refusal) from None
     return await _follow_job(session, job_id, values)
 
 
 async def _follow_job(session: Session, job_id: int, values: Values) -> int:
-    try:
-        job = await _wait_for_start(session, job_id, values)
-    except (asyncio.CancelledError, TimeoutError) as why:
-        try:
-            await session.call(calls.Cancel((JobRef(job_id),)), calls.Verdicts)
-        except NoAnswer:
-            session.warn(f"job {job_id} could not be withdrawn, and will fail when it starts")
-        if isinstance(why, TimeoutError):
-            raise Failure(f"Unable to allocate resources: {ErrorCode.NODES_BUSY.text}") from None
-        raise Failure(f"srun: Job allocation {job_id} has been revoked", verbatim=True) from None
-    except Refusal as refusal:
-        raise session.fail(f"srun: error: Lost track of job {job_id}: ", refusal) from None
+    job = await allocation.wait_for_start(session, job_id, values)
     if "verbose" in values and job.allocation:
         session.complain(f"srun: jobid {job_id}: nodes({len(job.allocation)}):`{job.node_list}'")
-    session.save(b"%d %d 0" % (job_id, job.sluid))
-    return await _follow_step(session, job_id, job.sluid, 0)
+    return await _announce_step(session, values if job.next_step_id else {}, job_id, job.sluid, 0)
 
 
-async def _wait_for_start(session: Session, job_id: int, values: Values) -> Job:
-    job = (await session.call(calls.ListJobs((job_id,)), Listing, wait_s=math.inf)).jobs[0]
-    if job.phase >= Phase.RUNNING:
-        return job
-    is_told = job.phase is Phase.PENDING and values.keys().isdisjoint(("quiet", "immediate"))
-    if is_told and not session.checkpoint:
-        session.complain(f"srun: job {job_id} queued and waiting for resources")
-    session.save(b"%d" % job_id)
-    wait_s = values.get("immediate", math.inf) if job.phase is Phase.PENDING else math.inf
-    job = (await session.call(calls.WaitForJob(job_id, running=True), Listing, wait_s=wait_s)).jobs[
-        0
-    ]
-    if is_told and job.next_step_id:
-        session.complain(f"srun: job {job_id} has been allocated resources")
-    return job
+async def _announce_step(
+    session: Session, values: Values, job_id: int, sluid: int, step_id: int
+) -> int:
+    if "verbose" in values:
+        session.complain(f"srun: launching StepId={job_id}.{step_id}")
+    session.save(b"%d %d %d" % (job_id, sluid, step_id))
+    return await _follow_step(session, job_id, sluid, step_id)
 
 
 async def _follow_step(session: Session, job_id: int, sluid: int, step_id: int) -> int:
     """What this says is shown only if some task has not reported its own end to the relay."""
     try:
         request = calls.WaitForStep(job_id, sluid, step_id)
-        job = (await session.call(request, Listing, wait_s=math.inf)).jobs[0]
+        jobs = (await session.call(request, Listing, wait_s=math.inf)).jobs
     except Refusal as refusal:
-        raise session.fail(f"srun: error: Lost track of job {job_id}: ", refusal) from None
-    why = "" if job.reason in ("None", "Priority") else f": {job.reason}"
-    if not job.next_step_id:
+        raise allocation.lost_track(session, job_id, refusal) from None
+    why = allocation.reason_of(jobs[0]) if jobs else ""
+    if jobs and not jobs[0].next_step_id:
         raise Failure(f"Job allocation {job_id} has been revoked{why}")
     raise Failure(f"StepId={job_id}.{step_id} ended before all its tasks reported{why}")
