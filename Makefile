@@ -3,13 +3,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test lint simulate benchmark lock proto clean
+.PHONY: demo test clients lint simulate benchmark lock proto clean
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(BIN)/python -m pytest $(TESTS)
+
+clients: $(READY) .tools/clients/installed
+	SPUR_TEST_CLIENTS=.tools/clients $(BIN)/python -m pytest tests/clients
+
+.tools/clients/installed:
+	$(PYTHON) -m venv .tools/clients
+	.tools/clients/bin/pip install --quiet submitit==1.5.4 dask-jobqueue==0.9.0 snakemake==9.27.2 \
+		snakemake-executor-plugin-slurm==2.8.0
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff format --check

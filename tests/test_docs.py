@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from docs import hook_reference
+from docs import compatibility, hook_reference
 from spur.conf import nodes, partitions, settings
 from spur.conf.load import read_config
 from spur.host import hookspecs
@@ -34,7 +34,9 @@ def test_every_honoured_key_is_documented():
         *settings.PARAMETER_LISTS.values(),
     )
     names = [key.name for schema in schemas for key in schema.keys.values()]
-    assert not missing_from("".join(page.read_text() for page in PAGES), names)
+    assert not missing_from(
+        "".join(page.read_text() for page in PAGES if page != compatibility.PAGE), names
+    )
 
 
 def test_every_hook_is_documented():
@@ -42,8 +44,9 @@ def test_every_hook_is_documented():
     assert not missing_from(text_of("plugins.md"), hookspecs.SPECS)
 
 
-def test_the_hook_reference_says_what_the_specs_do():
-    assert hook_reference.PAGE.read_text() == hook_reference.page(), "run docs/hook_reference.py"
+@pytest.mark.parametrize("writer", [compatibility, hook_reference])
+def test_generated_pages_say_what_the_code_does(writer):
+    assert writer.PAGE.read_text() == writer.page(), f"run {writer.__file__}"
 
 
 def test_every_field_of_a_lua_job_is_documented(cluster):

@@ -1,5 +1,6 @@
 """Reads slurm.conf and gres.conf into a Config, finding every fault in one go."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -79,6 +80,10 @@ def read_config(path: Path) -> Reading:
         auto_detect=gres.auto_detect,
         **fields,
     )
+    is_read = config.tracks_by_cgroup or "task/cgroup" in config.task_plugins
+    if not is_read and os.path.exists(cgroups := path.with_name("cgroup.conf")):
+        fix = "set TaskPlugin=task/cgroup, or remove the file"
+        report.add(Severity.NOTICE, Pair("", "", str(cgroups), 0), "it is not read", fix)
     return Reading(config, report, {pair.name: pair for pair in settings})
 
 

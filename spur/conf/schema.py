@@ -62,7 +62,7 @@ class Schema:
     def __init__(self, keys: Iterable[Key], unhonoured: Iterable[Unhonoured] = ()) -> None:
         self.keys = {key.name.lower(): key for key in keys}
         listed = [(name, group) for group in unhonoured for name in group.names.split()]
-        self._unhonoured = {name.lower(): group for name, group in listed}
+        self.unhonoured = {name.lower(): group for name, group in listed}
         self.spellings: Mapping[str, str] = {
             name.lower(): name for name in (*(k.name for k in self.keys.values()), *dict(listed))
         }
@@ -79,7 +79,7 @@ class Schema:
                     report.add(verdict.severity, pair, f"{pair} is not honoured", verdict.fix)
                     if verdict.fallback is not None:
                         yield key.field, verdict.fallback
-            elif group := self._unhonoured.get(pair.name):
+            elif group := self.unhonoured.get(pair.name):
                 if pair.value.lower().rpartition("/")[2] not in group.harmless:
                     message = f"{self.spellings[pair.name]} is not honoured"
                     report.add(group.severity, pair, message, group.fix)
@@ -92,6 +92,6 @@ class Schema:
         candidates = self.spellings if len(report.findings) < 1000 else ()
         for guess in difflib.get_close_matches(pair.name[:64], candidates, 1, 0.85):
             fix = f"did you mean {self.spellings[guess]}?"
-            if guess in self._unhonoured:
-                severity = self._unhonoured[guess].severity
+            if guess in self.unhonoured:
+                severity = self.unhonoured[guess].severity
         report.add(severity, pair, f"{pair.key[:64]} is not a known key", fix)

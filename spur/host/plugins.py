@@ -93,6 +93,11 @@ def picked_plugins(config: Config) -> list[str]:
     return list(dict.fromkeys((*hook_plugins(config), *built_in)))
 
 
+def containment_plugins(config: Config) -> list[str]:
+    """Only nodes load them."""
+    return [*config.task_plugins, *["task/cgroup"] * config.tracks_by_cgroup]
+
+
 def hook_plugins(config: Config) -> list[str]:
     """Those that may have gates or actions."""
     picked = (*config.extra_plugins, *config.hooks.job_submit_plugins, *config.switch_types)

@@ -266,7 +266,8 @@ class Step(Value, frozen=True):
     """By the parts that have ended."""
     ran_out_of_memory: bool = False
     ended_at: float = 0
-    """Only a past step has it."""
+    suspended_s: float = 0
+    """Only a past step has these two."""
 
     @property
     def key(self) -> StepKey:

@@ -14,6 +14,8 @@ MAIL_BITS = {
     "TIME_LIMIT_90": 32,
     "TIME_LIMIT_80": 64,
     "TIME_LIMIT_50": 128,
+    "ARRAY_TASKS": 512,
+    "INVALID_DEPEND": 1024,
 }
 _FLAG_BITS = {
     "KILL_INV_DEP": 0,

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from spur.conf import task_ranges
 from spur.host.hook_calls import Ending, HookCall, HookResult
 from spur.host.journal import Journal
 from spur.host.placement import Share
@@ -72,8 +73,15 @@ class Promises:
         if self._cluster.core.world.plan.plugins["job_submit"]:
             is_screened = all(job.spec.admin_comment for job in state.jobs.rows.values())
             _require(is_screened, "a job has got past job_submit")
-        leaders = [job.spec.name for job in state.jobs.rows.values() if job.id == job.leader_id]
+        rows = state.jobs.rows.values()
+        leaders = [job.spec.name for job in rows if job.id == (job.array_id or job.leader_id)]
         _require(len(leaders) == len(set(leaders)), "a retried submit has made two jobs")
+        for array in state.arrays.rows.values():
+            own = [job for job in rows if job.array_id == array.id]
+            tasks = [task for job in own for task in task_ranges.tasks(job.tasks)]
+            _require(len(tasks) == len(set(tasks)), f"a task of array {array.id} has two rows")
+            started = sum(job.holds_resources for job in own)
+            _require(started <= (array.throttle or started), f"array {array.id} is not throttled")
 
         booked = defaultdict(list)
         for job in state.jobs.rows.values():

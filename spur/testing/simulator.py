@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 
 import msgspec
+from msgspec.structs import replace
 
 from spur.conf.model import Config, NodeConfig, PartitionConfig
 from spur.host import calls
@@ -298,6 +299,12 @@ class Simulation:
         specs = tuple(self._some_spec(name) for _ in range(1 + self._chance(0.15)))
         if len(specs) == 1 and self._chance(0.2):
             specs = (job_spec(name=name, min_nodes=2, network="fabric", step=StepSpec("task")),)
+        elif len(specs) == 1 and self._chance(0.2):
+            specs = (replace(specs[0], array=self._random.choice(["0-2", "1-7:2%2", "4"])),)
+        if (ids := list(self.cluster.state.jobs.rows)[-8:]) and self._chance(0.2):
+            kind = self._random.choice(["after", "afterany", "afterok", "aftercorr"])
+            wish = {"dependency": f"{kind}:{self._random.choice(ids)}"}
+            specs = (replace(specs[0], **wish, kill_on_invalid_dependency=True), *specs[1:])
         self._send(calls.Submit(specs, self._random.choice([b"#!a", b"#!b"]), b""))
 
     def _some_spec(self, name: str) -> JobSpec:
@@ -328,7 +335,8 @@ class Simulation:
     def _user_controls_job(self) -> None:
         if ids := list(self.cluster.state.jobs.rows)[-8:]:
             verb = self._random.choice([calls.Cancel, calls.Requeue, calls.HoldJobs, calls.Release])
-            self._send(verb((calls.JobRef(self._random.choice(ids)),)))
+            tasks = self._random.choice(["", "", "", "1-3"])
+            self._send(verb((calls.JobRef(self._random.choice(ids), tasks=tasks),)))
 
     def _operator_unsticks_hook(self) -> None:
         if actions := list(self.cluster.state.actions.rows.values()):

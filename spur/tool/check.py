@@ -13,10 +13,20 @@ from spur.conf.text import printable
 from spur.host.errors import CannotRun, PluginFault
 from spur.host.hook_calls import ScriptError
 from spur.host.hooks import Hooks
-from spur.host.plugins import NOT_THERE, Plugin, load_plugins, picked_plugins, read_script
+from spur.host.plugins import (
+    NOT_THERE,
+    Plugin,
+    containment_plugins,
+    load_plugins,
+    picked_plugins,
+    read_script,
+)
 from spur.tool.output import print_json
 
-_PICKING_KEYS = ("spurplugins", "jobsubmitplugins", "switchtype", "selecttype", "statestoretype")
+_PICKING_KEYS = (
+    *("spurplugins", "jobsubmitplugins", "switchtype", "selecttype", "statestoretype"),
+    *("accountingstoragetype", "taskplugin"),
+)
 
 
 def check_config(path: Path, *, as_json: bool) -> int:
@@ -61,7 +71,7 @@ def _findings(reading: Reading) -> list[Finding]:
         place = (pair.file, pair.line) if pair else (config.path, 0)
         more.append(Finding(severity, *place, problem, fix))
 
-    for name in picked_plugins(config):
+    for name in dict.fromkeys((*picked_plugins(config), *containment_plugins(config))):
         try:
             plugin = load_plugins(config, [name])[name]
             keys += plugin.config_keys

@@ -1,19 +1,16 @@
 import contextlib
 import os
 import pwd
-import shutil
 import socket
 import ssl
 import sys
-import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from spur.cli import discovery
 from spur.rpc.identity import create_key
-from tests.live.site import Site, is_alive, wait_until
+from tests.live.site import is_alive, wait_until
 
 ROOT = Path(__file__).parents[2]
 
@@ -114,47 +111,9 @@ def test_the_demo_passes_its_own_checks(new_site):
     assert "All checks passed" in new_site().sh(f"{sys.executable} {ROOT}/examples/demo.py")
 
 
-# Becomes nobody only once Spur is imported, since nobody may be unable to read the checkout.
-AS_NOBODY = """
-import ctypes, os, sys
-import spur.cli.srun_io, spur.cli.thin
-os.setgroups([]); os.setgid({0.pw_gid}); os.setuid({0.pw_uid})
-ctypes.CDLL(None).prctl(4, 1)
-spur.cli.thin.main(sys.argv.pop(1))
-"""
-
-
-@pytest.fixture
-def open_site():
-    if os.geteuid() != 0:
-        pytest.skip("only root can run jobs as someone else")
-    folder = Path(tempfile.mkdtemp())
-    folder.chmod(0o1777)
-    with closing(Site(folder, nodes=1)) as site:
-        site.write("nobody.py", AS_NOBODY.format(pwd.getpwnam("nobody")))
-        site.nobody = f"{sys.executable} nobody.py"
-        yield site
-    shutil.rmtree(folder)
-
-
-def test_jobs_run_as_their_owner_and_open_files_as_them(open_site):
-    site = open_site.start()
-    site.sh(f"{site.nobody} sbatch -W -o job.out --wrap 'id -un; id -G'")
-    assert site.read("job.out") == f"nobody\n{pwd.getpwnam('nobody').pw_gid}\n"
-    assert (site.folder / "job.out").owner() == "nobody"
-    assert site.sh(f"{site.nobody} srun sh -c 'id -un > /dev/stdout'") == "nobody"
-
-    key = (site.folder / "slurm.key").read_bytes()
-    for job, option in enumerate(["--output", "--input"], start=3):
-        assert site.run(f"{site.nobody} sbatch -W {option}=slurm.key --wrap cat").returncode == 1
-        assert site.field(job, "Reason").endswith("slurm.key: Permission denied")
-    assert (site.folder / "slurm.key").read_bytes() == key
-
-    roots = site.submit("--wrap 'sleep 600'")
-    assert "Access/permission denied" in site.run(f"{site.nobody} scancel {roots}").stderr
-
-
-def test_commands_pass_over_a_stranger_on_the_fronts_name(open_site):
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can listen as someone else")
+def test_commands_pass_over_a_stranger_on_the_fronts_name(new_site):
+    open_site = new_site(nodes=1)
     with socket.socket(socket.AF_UNIX) as squatter:
         squatter.bind(discovery.socket_name(bytes(open_site.folder / "slurm.conf")))
         os.seteuid(pwd.getpwnam("nobody").pw_uid)

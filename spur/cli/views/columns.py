@@ -77,8 +77,9 @@ class Layout(NamedTuple, Generic[Row]):
 
 
 class Fields(Generic[Row]):
-    def __init__(self, noun: str, fields: Sequence[Field[Row]]) -> None:
-        self._noun = noun
+    def __init__(self, noun: str, fields: Sequence[Field[Row]], lacking: str = "") -> None:
+        """`lacking` has the names of Slurm's other fields."""
+        self._noun, self.fields, self.lacking = noun, fields, lacking.split()
         self._by_letter = {field.letter: field for field in fields if field.letter}
         self._by_name = {name: f for f in fields for name in f.name.lower().split()}
 
@@ -118,7 +119,9 @@ class Fields(Generic[Row]):
         return re.findall(r"([+-]?)([^+-])", item)
 
     def _known(self, session: Session, field: Field[Row] | None, name: str) -> Field[Row] | None:
-        if not field:
+        if not field and name.lower() in map(str.lower, self.lacking):
+            session.error(f"the field {name} is not supported by this version of Spur")
+        elif not field:
             session.error(f"Invalid {self._noun} format specification: {name[:64]}")
         return field
 

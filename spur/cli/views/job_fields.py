@@ -23,6 +23,13 @@ _UNSET = [
     ("X", "CoreSpec", "CORE_SPEC", "N/A"),
 ]
 
+_LACKING = """
+    AssocID BoardsPerNode BurstBuffer BurstBufferState ClusterFeature Container ContainerID CronJob
+    DelayBoot LastSchedEval LicensesAlloc MaxCPUs MCSLabel MinTime NTPerBoard Origin OriginRaw
+    PreemptTime Profile Reboot ReqSwitch ResizeTime Runtime SegmentSize SiblingsActive
+    SiblingsActiveRaw SiblingsViable SiblingsViableRaw SPerBoard Wait4Switch
+"""
+
 _REQUEST_TEXTS = {
     "cpus-per-tres": "cpus_per_tres",
     "mem-per-tres": "memory_per_tres",
@@ -50,6 +57,9 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
             if job.time_limit_min == UNLIMITED
             else format_brief_duration(seconds_left(job))
         )
+
+    def seconds_pending(job: Job) -> int:
+        return max(0, int(job.started_at or job.ended_at or viewer.now) - int(job.submitted_at))
 
     def memory_mib(job: Job) -> int:
         return job.demand.memory_per_node_mib or job.demand.memory_per_cpu_mib
@@ -128,6 +138,17 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
         Field("Y", "SchedNodes", "SCHEDNODES", lambda j: j.expected_nodes or _NULL),
         Field("", "Exclusive", "EXCLUSIVE", lambda j: j.routes[0].exclusive),
         Field("", "AllocNodes", "ALLOC_NODES", lambda j: j.spec.submit_host),
+        moment("", "AccrueTime", "ACCRUE_TIME", lambda j: j.eligible_at),
+        Field("", "admin_comment", "ADMIN_COMMENT", lambda j: j.spec.admin_comment or _NULL),
+        Field("", "AllocSID", "ALLOC_SID", lambda j: j.spec.submit_session),
+        Field("", "MaxNodes", "MAX_NODES", lambda j: j.spec.resources.max_nodes or 0),
+        Field("", "NTPerCore", "NTASKS_PER_CORE", lambda j: j.demand.max_tasks_per_core or "N/A"),
+        Field("", "NTPerNode", "NTASKS_PER_NODE", lambda j: j.spec.resources.tasks_per_node or 0),
+        Field(
+            "", "NTPerSocket", "NTASKS_PER_SOCKET", lambda j: j.demand.max_tasks_per_socket or "N/A"
+        ),
+        Field("", "PendingTime", "PENDING_TIME", seconds_pending),
+        Field("", "system_comment", "SYSTEM_COMMENT", lambda j: j.last_failure or _NULL),
         Field("", "BatchFlag", "BATCH_FLAG", lambda j: int(j.is_batch)),
         Field("", "Cluster", "CLUSTER", lambda _: cluster),
         Field("", "cpus-per-task", "CPUS_PER_TASK", lambda j: j.demand.cpus_per_task),
@@ -164,7 +185,7 @@ def job_fields(viewer: Viewer, cluster: str) -> Fields[Job]:
         ),
         *(_text_of_request(name, field) for name, field in _REQUEST_TEXTS.items()),
     ]
-    return Fields("job", [*fields, *(constant(*each) for each in _UNSET)])
+    return Fields("job", [*fields, *(constant(*each) for each in _UNSET)], _LACKING)
 
 
 def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
@@ -199,9 +220,10 @@ def step_fields(viewer: Viewer, jobs: dict[int, Job]) -> Fields[Step]:
         Field("u", "UserName", "USER", lambda s: jobs[s.job_id].user.name),
         Field("U", "UserID", "UID", lambda s: jobs[s.job_id].user.uid),
         Field("", "JobID", "JOBID", lambda s: s.job_id),
+        Field("", "StepState", "STATE", lambda s: "COMPLETING" if s.cause else "RUNNING"),
         Field("", "NumCPUs", "CPUS", lambda s: s.cpus),
     ]
-    return Fields("job step", fields)
+    return Fields("job step", fields, "CPUFreq ResvPort tres-per-step")
 
 
 def _text_of_request(name: str, field: str) -> Field[Job]:

@@ -112,7 +112,7 @@ class NodeFields:
             constant("V", "Cluster", "CLUSTER", cluster),
             *(constant(*each) for each in _UNSET),
         ]
-        self.fields = Fields("node", fields)
+        self.fields = Fields("node", fields, "Extra")
 
     def _of_partition(self, letter: str, name: str, header: str, value: OfPartition) -> Field[Line]:
         self.partition_keys[name] = value

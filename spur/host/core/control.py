@@ -220,7 +220,12 @@ def _set_hold(world: World, member: Job, hold: Hold) -> None:
             world.state.jobs[job.id] = replace(job, hold=hold, reason=f"JobHeld{hold.name.title()}")
         elif job.hold:
             world.state.jobs[job.id] = replace(
-                job, hold=hold, reason="Priority", failures=0, is_special_exit=False
+                job,
+                hold=hold,
+                eligible_at=max(job.eligible_at, world.now),
+                reason="Priority",
+                failures=0,
+                is_special_exit=False,
             )
 
 

@@ -63,7 +63,9 @@ def review(world: World, job: Job) -> tuple[Job, float]:
     if job.awaits_any and len(left) < len(judged):
         left = ()
     if left != job.awaits:
-        world.state.jobs[job.id] = job = replace(job, awaits=left)
+        world.state.jobs[job.id] = job = replace(
+            job, awaits=left, eligible_at=max(job.eligible_at, world.now)
+        )
     return job, min(times) if job.awaits_any else max(times)
 
 

@@ -19,7 +19,10 @@ def job_changed(world: World, old: Job | None, new: Job | None) -> None:
 
 def step_ended(world: World, step: Step) -> None:
     if world.keeps_history:
-        world.state.past_steps[step.key] = replace(step, ended_at=world.now)
+        job = world.state.jobs[step.job_id]
+        pause_s = job.suspended_s - step.job_suspended_s
+        pause_s += ((job.ended_at or world.now) - job.suspended_at) * job.is_suspended
+        world.state.past_steps[step.key] = replace(step, ended_at=world.now, suspended_s=pause_s)
 
 
 def forget(world: World, archived: Archived) -> None:

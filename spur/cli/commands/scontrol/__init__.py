@@ -8,6 +8,8 @@ from spur.cli.commands.scontrol import show, update
 from spur.cli.commands.scontrol.keywords import complete
 from spur.cli.options import Option, Table, Values, clusters_option, unsupported
 from spur.cli.session import Failure, NoAnswer, Session
+from spur.cli.values import parse_job_ref
+from spur.conf.text import printable
 from spur.host import calls
 from spur.host.errors import ErrorCode, Refusal
 from spur.version import SLURM_RELEASE
@@ -81,6 +83,25 @@ async def _reconfigure(session: Session, values: Values, operands: list[str]) ->
     return 0
 
 
+async def _write(session: Session, values: Values, operands: list[str]) -> int:
+    if len(operands) not in (2, 3) or not complete(operands[0], ["batch_script"]):
+        raise Failure("expected: write batch_script <ID> [<FILE>]")
+    try:
+        script = await session.call(calls.ShowScript(parse_job_ref(operands[1])), calls.BatchScript)
+    except ValueError:
+        raise Failure(f"Invalid job id specified: {operands[1][:64]}") from None
+    except Refusal as refusal:
+        raise session.fail("job script retrieval failed: ", refusal) from None
+    path = operands[2] if operands[2:] else f"slurm-{script.job_id}.sh"
+    try:
+        await session.write_file(None if path == "-" else path, script.text)
+    except OSError as error:
+        raise Failure(f"failed to write {path}: {error.strerror}") from None
+    if path != "-":
+        session.print(printable(f"batch script for job {script.job_id} written to {path}"))
+    return 0
+
+
 async def _help(session: Session, values: Values, operands: list[str]) -> int:
     OPTIONS.print_help(session, {"help": True}, _COMMAND_HELP)
     return 0
@@ -91,7 +112,7 @@ def _job_command(request: update.RequestFor, prefix: str = "") -> Callable[..., 
 
 
 _SUSPEND_ERROR = "slurm_suspend error:"
-_COMMANDS = {
+COMMANDS = {
     "help": _Command("", "show this text", _help),
     "hold": _Command(
         "<IDS>", "keep pending jobs from starting", _job_command(calls.HoldJobs, _SUSPEND_ERROR)
@@ -125,10 +146,16 @@ _COMMANDS = {
     "update": _Command(
         "<KEY=VALUE>...", "change a JobId=, NodeName= or PartitionName=", update.run
     ),
+    "write": _Command("batch_script <ID> [<FILE>]", "save a job's script; - prints it", _write),
     "version": _Command("", "show the version of Slurm that Spur answers to", _version),
 }
+LACKING = """
+    completing create delete errnumstr fsdampeningfactor getaddrs listjobs listpids liststeps notify
+    pidinfo power reboot cancel_reboot schedloglevel setdebug setdebugflags takeover token top
+    wait_job
+""".split()  # noqa: SIM905
 _COMMAND_HELP = "\n\nValid <COMMAND> values are:\n" + "\n".join(
-    f"  {f'{name} {command.operands}':31} {command.help}" for name, command in _COMMANDS.items()
+    f"  {f'{name} {command.operands}':31} {command.help}" for name, command in COMMANDS.items()
 )
 
 
@@ -138,9 +165,11 @@ async def main(session: Session) -> int:
         return 0
     if not operands:
         raise Failure("give a command: see `scontrol help`")
-    name = complete(operands[0], _COMMANDS)
+    name = complete(operands[0], COMMANDS)
+    if operands[0].lower() in LACKING:
+        raise Failure(f"{operands[0]} is not supported by this version of Spur")
     if not name:
         raise Failure(f"invalid keyword: {operands[0][:64]!a}".replace("'", ""), verbatim=True)
     if "json" in values and name != "show":
         raise Failure(f"--json is not supported with {name}")
-    return await _COMMANDS[name].run(session, values, operands[1:])
+    return await COMMANDS[name].run(session, values, operands[1:])
