@@ -16,6 +16,7 @@ from spur.daemons.common import Daemon, find_user
 from spur.daemons.guest import run_trio
 from spur.daemons.stopping import until_stopped
 from spur.host.errors import CannotRun
+from spur.node import containers, step_plugins
 from spur.node.agent import Agent
 from spur.node.tasks import NodeFacts
 from spur.process.locks import take_lock
@@ -54,11 +55,10 @@ def _serve(daemon: Daemon) -> None:
     daemon.become(find_user(config.node_user, "SlurmdUser"), "SlurmdUser")
     tls = tls_context(read_key(config), server=False)
     _own_spool(spool := Path(spool_dir).absolute())
-    uvloop.run(
-        _run(
-            daemon, NodeFacts(node.name, str(spool), config.path, daemon.file_limit), tls, pid_file
-        )
-    )
+    facts = NodeFacts(node.name, str(spool), config.path, daemon.file_limit, node.memory_mib)
+    step_plugins.load(config)
+    containers.prepare(facts, node.cpus if config.task_plugins else 0)
+    uvloop.run(_run(daemon, facts, tls, pid_file))
 
 
 def _find_node(config: Config, name: str | None) -> NodeConfig:

@@ -1,9 +1,9 @@
 """What a step may use of its node, and how a plugin holds it to that."""
 
-from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping
 
 from spur.conf.model import Value
+from spur.host.devices import members
 
 
 class Claim(Value, frozen=True):
@@ -36,6 +36,8 @@ class ContainedNode(Value, frozen=True):
     name: str
     spool_dir: str
     """Where a plugin may keep a file that its daemon and the supervisors share."""
+    memory_mib: int
+    """Its RealMemory."""
 
 
 class ContainedStep(Value, frozen=True):
@@ -48,6 +50,12 @@ class ContainedStep(Value, frozen=True):
     """Of its tasks on this node."""
     claim: Claim | None
     """None if processes are only to be tracked."""
+    cpu_map: tuple[tuple[int, ...], ...] = ()
+    """The kernel's CPUs behind each of the claim's. Several may have the same, if there are few."""
+
+    def kernel_cpus(self, cpus: bytes) -> set[int]:
+        numbers = members(int.from_bytes(cpus, "little"))
+        return {cpu for number in numbers for cpu in self.cpu_map[number]}
 
 
 class Container:
@@ -70,16 +78,3 @@ class Container:
 
     def release(self) -> None:
         """The supervisor's descendants are gone. Raise OSError if something stays behind."""
-
-
-def cpu_places(cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
-    """The socket and core of each of these CPUs that the kernel describes."""
-    folders = {cpu: Path(f"/sys/devices/system/cpu/cpu{cpu}/topology") for cpu in cpus}
-    return {
-        cpu: (
-            int((folder / "physical_package_id").read_text()),
-            int((folder / "core_id").read_text()),
-        )
-        for cpu, folder in folders.items()
-        if folder.exists()
-    }

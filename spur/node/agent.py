@@ -55,7 +55,8 @@ class Agent:
         self._stop: Stop | None = None
         runner = HookRunner(config)
         self._hooks = NodeHooks(runner, hook_tasks, self._report)
-        self._steps = Steps(facts, runner, hook_tasks, self._report, partial(Supervisors, config))
+        supervisors = partial(Supervisors, config, self._report)
+        self._steps = Steps(facts, runner, hook_tasks, self._report, supervisors)
         self._is_ready = asyncio.Event()
         hook_tasks.start_soon(self._get_ready, Path(facts.spool_dir, "health_checked"))
 
@@ -138,7 +139,7 @@ class Agent:
                 if self._stream:
                     self._stream.close()
             case _:
-                self._steps.forward(order)  # type: ignore[arg-type]
+                self._steps.forward(order)
 
     def _report(self, report: Report) -> None:
         if self._stream:

@@ -3,9 +3,13 @@
 import os
 import shutil
 import time
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
-from spur.host.containment import cpu_places
 from spur.host.node_messages import HostInfo, Vitals
 
 
@@ -22,7 +26,7 @@ class Layout(NamedTuple):
 def layout() -> Layout:
     """Of the CPUs that this process may use. If they are not regular, each counts as a core."""
     cpus = os.sched_getaffinity(0)
-    cores = set(cpu_places(cpus).values())
+    cores = set(_places(cpus).values())
     if sockets := len({socket for socket, _ in cores}):
         found = Layout(sockets, len(cores) // sockets, len(cpus) // len(cores))
         if found.cpus == len(cpus):
@@ -32,9 +36,47 @@ def layout() -> Layout:
 
 def core_numbers() -> dict[int, int]:
     """For each of the kernel's CPUs, its core as gres.conf counts them: socket after socket."""
-    places = cpu_places(range(os.cpu_count() or 1))
+    places = _places(range(os.cpu_count() or 1))
     numbers = {place: number for number, place in enumerate(sorted(set(places.values())))}
     return {cpu: numbers[place] for cpu, place in places.items()}
+
+
+@cache
+def usable_cores() -> dict[int, list[tuple[int, ...]]]:
+    """For each socket, the CPUs of each of its cores, as far as this process may use them."""
+    cpus = sorted(os.sched_getaffinity(0))
+    places, threads = _places(cpus), defaultdict(list)
+    for cpu in cpus:
+        threads[places.get(cpu, (0, cpu))].append(cpu)
+    by_socket = groupby(sorted(threads), lambda place: place[0])
+    return {socket: [tuple(threads[core]) for core in cores] for socket, cores in by_socket}
+
+
+@cache
+def cpu_map(shape: Layout) -> tuple[tuple[int, ...], ...]:
+    """The kernel's CPUs behind each of those that slurm.conf gives the node."""
+    sockets, size = list(usable_cores().values()), shape.threads_per_core
+    if shape.sockets <= len(sockets) and shape.cores_per_socket <= min(map(len, sockets)):
+        sockets = [cores[: shape.cores_per_socket] for cores in sockets]
+    cores = [core for socket in sockets for core in socket][: shape.cpus // size]
+    if len(cores) * size == shape.cpus and size <= min(map(len, cores)):
+        return tuple(core[thread::size] for core in cores for thread in range(size))
+    # The shapes differ, so CPUs are taken in turn, and again if there are too few.
+    threads = [cpu for socket in usable_cores().values() for core in socket for cpu in core]
+    return tuple((threads[cpu % len(threads)],) for cpu in range(shape.cpus))
+
+
+def _places(cpus: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """The socket and core of each of these CPUs that the kernel describes."""
+    folders = {cpu: Path(f"/sys/devices/system/cpu/cpu{cpu}/topology") for cpu in cpus}
+    return {
+        cpu: (
+            int((folder / "physical_package_id").read_text()),
+            int((folder / "core_id").read_text()),
+        )
+        for cpu, folder in folders.items()
+        if folder.exists()
+    }
 
 
 def memory_mib() -> int:

@@ -7,7 +7,8 @@ For each step, until the controller has its end on record:
     KEY.script  the batch script
     KEY.owed    the hook calls to make when it has ended
 
-None of it needs to survive a reboot, which the controller sees as a new incarnation.
+Supervisors answer Measure through one more FIFO, `answers`. None of it needs to survive a reboot,
+which the controller sees as a new incarnation.
 """
 
 import contextlib
@@ -21,14 +22,25 @@ import msgspec
 
 from spur import frames
 from spur.host.hook_calls import HookCall
-from spur.host.node_messages import SignalStep, StepEnded, StepKey, Terminate
+from spur.host.node_messages import (
+    Measure,
+    Measured,
+    Pause,
+    SignalStep,
+    StepEnded,
+    StepKey,
+    Terminate,
+)
 
 _NAME = re.compile(r"([0-9a-f]+)\.(-?[0-9]+)\.([a-z]+)")
 _EXIT_BYTES = 2048
 _SIGKILL_STATUS = 9
 
+LiveOrder = SignalStep | Terminate | Pause | Measure
+"""One for a step that is running."""
 
-def send_order(fifo: int, order: SignalStep | Terminate) -> None:
+
+def send_order(fifo: int, order: LiveOrder) -> None:
     os.write(fifo, frames.frame(0, msgspec.msgpack.encode(order)))
 
 
@@ -67,6 +79,19 @@ class Spool:
     def open_orders(self, key: StepKey) -> int:
         """Raises OSError if the step has no supervisor."""
         return os.open(self.path(key, "ctl"), os.O_WRONLY | os.O_NONBLOCK)
+
+    def open_answers(self) -> int:
+        """spurd's end. It is a writer too, so it sees no end of file."""
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(f"{self.folder}/answers", 0o600)
+        return os.open(f"{self.folder}/answers", os.O_RDWR | os.O_NONBLOCK)
+
+    def answer(self, measured: Measured) -> None:
+        """It is dropped if spurd is away."""
+        with contextlib.suppress(OSError):
+            fifo = os.open(f"{self.folder}/answers", os.O_WRONLY | os.O_NONBLOCK)
+            with open(fifo, "wb", 0) as file:
+                file.write(frames.frame(0, msgspec.msgpack.encode(measured)))
 
     def mark_started(self, key: StepKey) -> int:
         """The exit file, with its room taken now so that a full disk cannot lose the status."""

@@ -6,20 +6,22 @@ import msgspec
 
 from spur.conf.model import Config
 from spur.host.node_messages import Launch
-from spur.node import step_plugins
+from spur.node import hardware, step_plugins
 from spur.node.supervisor import supervise
 from spur.node.tasks import NodeFacts
 from spur.process import family
-from spur.process.zygote import Zygote, read_whole
+from spur.process.reuse import ReusingZygote
+from spur.process.zygote import read_whole
 
 
-class StepZygote(Zygote):
+class StepZygote(ReusingZygote):
     def __init__(self) -> None:
         super().__init__()
         self._facts, config = msgspec.msgpack.decode(
             self.read_setup(), type=tuple[NodeFacts, Config]
         )
         step_plugins.load(config)
+        hardware.usable_cores()
         self._decode = msgspec.msgpack.Decoder(Launch).decode
         family.adopt_orphans()
         # Tasks must not inherit what nohup or a shell's `&` made spurd ignore.

@@ -9,6 +9,9 @@ from spur.host.hooks import Hooks
 from spur.host.plugins import ENTRY_POINT_GROUP, load_plugins
 
 _STEP_HOOKS = ("contain_step", "serve_mpi")
+_TRACKER = "task/cgroup"
+_BINDER = "task/affinity"
+"""Always there, as a step may have a `--cpu-bind` whatever TaskPlugin says."""
 _hooks = Hooks({})
 
 
@@ -26,11 +29,16 @@ def load(config: Config) -> None:
     }
     installed = sorted(entry_points(group=ENTRY_POINT_GROUP).names)
     names = [
-        *config.task_plugins,
-        *["task/cgroup"] * config.tracks_by_cgroup,
+        # A cpuset widens the affinity of whoever joins it, so binding comes after.
+        *(name for name in config.task_plugins if name != _BINDER),
+        *[_TRACKER] * config.tracks_by_cgroup,
+        _BINDER,
         *(name for name in installed if name.startswith("mpi/")),
     ]
-    _hooks = Hooks(plugins | load_plugins(config, dict.fromkeys(names)))
+    plugins |= load_plugins(config, dict.fromkeys(names))
+    _hooks = Hooks(plugins)
+    for plugin in plugins.values():
+        plugin.warm_up()
 
 
 def for_zygote(config: Config, name: str) -> Config:

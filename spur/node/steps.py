@@ -8,7 +8,7 @@ import logging
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 import trio
@@ -20,8 +20,8 @@ from spur.host.hook_calls import CallRecord, Ending, HookCall, HookResult
 from spur.host.node_messages import (
     HookReport,
     Launch,
+    Measure,
     Report,
-    SignalStep,
     StepEnded,
     StepKey,
     Terminate,
@@ -30,7 +30,7 @@ from spur.host.runner.runner import HookRunner, Session
 from spur.host.sluid import format_sluid
 from spur.host.views import StepView
 from spur.node.hooks import log_failure
-from spur.node.spool import Spool
+from spur.node.spool import LiveOrder, Spool
 from spur.node.tasks import NodeFacts
 
 _POSTFINI_FAILED = "switch_g_job_postfini failed"
@@ -44,7 +44,7 @@ class Supervising(Protocol):
 
     def launch(self, launch: Launch) -> None: ...
 
-    def forward(self, order: SignalStep | Terminate) -> None: ...
+    def forward(self, order: Any) -> None: ...
 
     def forget(self, key: StepKey) -> None: ...
 
@@ -58,7 +58,7 @@ class _HookFailed(Exception):
 @dataclass
 class _Hooked:
     has_ended: trio.Event = field(default_factory=trio.Event)
-    early_orders: list[SignalStep | Terminate] = field(default_factory=list)
+    early_orders: list[LiveOrder] = field(default_factory=list)
     sessions: dict[str, Session] = field(default_factory=dict)
 
 
@@ -105,9 +105,10 @@ class Steps:
             self._hooked[key] = _Hooked()
             self._tasks.start_soon(self._serve, key, launch)
 
-    def forward(self, order: SignalStep | Terminate) -> None:
+    def forward(self, order: LiveOrder) -> None:
         key = order.sluid, order.step_id
-        if key in self._hooked and key not in self._supervisors.running:
+        is_early = key in self._hooked and key not in self._supervisors.running
+        if is_early and not isinstance(order, Measure):
             self._hooked[key].early_orders.append(order)
         self._supervisors.forward(order)
 
@@ -162,7 +163,8 @@ class Steps:
         if not has_failed or key not in self._supervisors.ended:
             self._spool.remove(key, ["owed"])
         if ended := self._supervisors.ended.get(key):
-            self._supervisors.end(replace(ended, drain_reason=_POSTFINI_FAILED * has_failed))
+            reason = _POSTFINI_FAILED if has_failed else ended.drain_reason
+            self._supervisors.end(replace(ended, drain_reason=reason))
 
     def _calls(self, launch: Launch, plugin: str) -> list[HookCall]:
         sluid, step_id = format_sluid(launch.sluid), None if launch.script else launch.step_id

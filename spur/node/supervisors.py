@@ -1,7 +1,6 @@
 """spurd's hold on the supervisors, whether it started them or found them running."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import select
@@ -10,25 +9,36 @@ from collections.abc import Callable
 
 import msgspec
 
+from spur import frames
 from spur.conf.model import Config
-from spur.host.node_messages import Launch, SignalStep, StepEnded, StepKey, Terminate
+from spur.host.node_messages import (
+    Launch,
+    Measure,
+    Measured,
+    StepEnded,
+    StepKey,
+)
 from spur.host.sluid import format_sluid
-from spur.node import spurstepd, step_plugins
-from spur.node.spool import Spool, send_order
+from spur.node import containers, spurstepd, step_plugins
+from spur.node.spool import LiveOrder, Spool, send_order
 from spur.node.tasks import NodeFacts
 from spur.process import family
 from spur.process.zygote import ZygoteHandle, memory_file
 
 _ZYGOTE_PATIENCE_MS = 10_000
+_PIPE_BYTES = 1 << 20
 _log = logging.getLogger(__name__)
 
 
 class Supervisors:
     def __init__(
-        self, config: Config, facts: NodeFacts, on_end: Callable[[StepEnded], None]
+        self,
+        config: Config,
+        on_measure: Callable[[Measured], None],
+        facts: NodeFacts,
+        on_end: Callable[[StepEnded], None],
     ) -> None:
-        self._name, self._spool, self._on_end = facts.name, Spool(facts.spool_dir), on_end
-        step_plugins.load(config)
+        self._facts, self._spool, self._on_end = facts, Spool(facts.spool_dir), on_end
         setup = msgspec.msgpack.encode((facts, step_plugins.for_zygote(config, facts.name)))
         self._zygote = ZygoteHandle(spurstepd.__name__, setup)
         self._zygote.start()
@@ -41,6 +51,12 @@ class Supervisors:
         asyncio.get_running_loop().add_reader(self._deaths, self._collect)
         for key in self._spool.keys("ctl"):
             self._adopt(key)
+        containers.clear(facts, self.running)
+        self._on_measure, self._answers = on_measure, self._spool.open_answers()
+        self._answer_reader = frames.FrameReader()
+        self._asked: dict[int, StepKey] = {}
+        """Each Measure that awaits its answer, by number."""
+        asyncio.get_running_loop().add_reader(self._answers, self._read_answers)
 
     def launch(self, launch: Launch) -> None:
         key = launch.sluid, launch.step_id
@@ -52,10 +68,16 @@ class Supervisors:
             if key not in self.running:  # Otherwise its FIFO has lost its reader, and will say so.
                 self.end(StepEnded(*key, 1 << 8, f"cannot start a step: {error}", True))
 
-    def forward(self, order: SignalStep | Terminate) -> None:
-        if (fifo := self.running.get((order.sluid, order.step_id))) is not None:
-            with contextlib.suppress(BrokenPipeError, BlockingIOError):
-                send_order(fifo, order)
+    def forward(self, order: LiveOrder) -> None:
+        key = order.sluid, order.step_id
+        try:
+            send_order(self.running[key], order)
+        except (KeyError, BrokenPipeError, BlockingIOError):
+            if isinstance(order, Measure):
+                self._on_measure(Measured(order.number))
+        else:
+            if isinstance(order, Measure):
+                self._asked[order.number] = key
 
     def forget(self, key: StepKey) -> None:
         if self.ended.pop(key, None):
@@ -72,7 +94,9 @@ class Supervisors:
             room = select.poll()
             room.register(self._zygote.start(), select.POLLOUT)
             room.poll(_ZYGOTE_PATIENCE_MS)
-            self._zygote.fork(task.fileno(), leash.fileno())
+            self._zygote.fork(
+                task.fileno(), leash.fileno(), b"%d:%d" % (launch.user.uid, launch.user.gid)
+            )
 
     def _watch(self, key: StepKey) -> None:
         self.running[key] = fifo = self._spool.open_orders(key)
@@ -93,15 +117,28 @@ class Supervisors:
             self._deaths.unregister(fifo)
             os.close(fifo)
             del self.running[key := self._keys.pop(fifo)]
+            for number in [number for number, asked in self._asked.items() if asked == key]:
+                self._answer(Measured(number))
             problem = f"cannot start a step supervisor, or write to {self._spool.folder}"
-            self.end(self._read_end(key) or StepEnded(*key, 1 << 8, problem, True))
+            ended = self._read_end(key) or StepEnded(*key, 1 << 8, problem, True)
+            if ended.is_lost:
+                containers.clear(self._facts, self.running)
+            self.end(ended)
+
+    def _read_answers(self) -> None:
+        for _, body in self._answer_reader.feed(os.read(self._answers, _PIPE_BYTES)):
+            self._answer(msgspec.msgpack.decode(body, type=Measured))
+
+    def _answer(self, measured: Measured) -> None:
+        if self._asked.pop(measured.number, None):
+            self._on_measure(measured)
 
     def _read_end(self, key: StepKey) -> StepEnded | None:
         if (ended := self._spool.read_end(key)) and ended.is_lost:
             # If its zygote had died too, nothing else is left to know its tasks by.
             marks = (
                 f"SLURM_JOB_SLUID={format_sluid(key[0])} SLURM_STEP_ID={key[1]}"
-                f" SLURMD_NODENAME={self._name}"
+                f" SLURMD_NODENAME={self._facts.name}"
             )
             family.send_signal(family.marked_with(set(marks.encode().split())), signal.SIGKILL)
         return ended

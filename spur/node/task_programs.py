@@ -6,16 +6,19 @@ A task with a prolog is forked first and runs it itself, so that the prolog know
 import contextlib
 import fcntl
 import os
+import resource
 import signal
 import subprocess
 import termios
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from spur.host.containment import Container
 from spur.host.node_messages import Launch
 from spur.host.srun_program import SrunProgram
 from spur.node.tasks import CannotStart, Launcher, Wiring
+from spur.process import family
 from spur.process.programs import ProgramFailed, run_program
 from spur.process.zygote import close_all_but
 
@@ -30,7 +33,13 @@ class _Program(NamedTuple):
 
 
 class TaskPrograms:
-    def __init__(self, launcher: Launcher, launch: Launch, own: SrunProgram | None) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        launch: Launch,
+        own: SrunProgram | None,
+        containers: Sequence[Container],
+    ) -> None:
         hooks = launch.hooks
         prologs = (
             _Program("TaskProlog", launcher.site_file(hooks.task_prolog)),
@@ -42,13 +51,17 @@ class TaskPrograms:
         )
         self.prologs = [each for each in prologs if each.path]
         self.epilogs = [each for each in epilogs if each.path]
-        self._launcher = launcher
+        self._launcher, self._containers = launcher, containers
         self._complaints: dict[int, int] = {}
         """The pipe through which each child says what has failed, by pid."""
 
     def start_task(self, wiring: Wiring, rank: int, explain: Callable[[OSError], bytes]) -> int:
         """The task's pid. Raises OSError."""
-        return self._fork(partial(self._run_task, wiring, rank, explain), wiring)
+        more: dict[str, str | None] = dict(wiring.variables)
+        for container in self._containers:
+            more |= container.variables(rank)
+        environment = self._launcher.environment(rank, more)
+        return self._fork(partial(self._run_task, wiring.argv, environment, explain), wiring, rank)
 
     def start_epilogs(self, rank: int, task_pid: int) -> int:
         with open(os.devnull, "r+b") as null:
@@ -63,19 +76,25 @@ class TaskPrograms:
         with open(pipe, "rb", 0) as file:
             return (file.read(_COMPLAINT_BYTES) or b"").decode(errors="replace")
 
-    def _run_task(self, wiring: Wiring, rank: int, explain: Callable[[OSError], bytes]) -> int:
-        environment, argv = self._launcher.environment(rank, wiring.variables), list(wiring.argv)
+    def _run_task(
+        self,
+        argv: Sequence[bytes],
+        environment: dict[bytes, bytes],
+        explain: Callable[[OSError], bytes],
+    ) -> int:
         environment[b"SLURM_TASK_PID"] = b"%d" % os.getpid()
         for prolog in self.prologs:
             context = {b"SLURM_SCRIPT_CONTEXT": b"prolog_task"}
             _run(prolog, environment | context, partial(_obey, environment), errors=2)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
+        for kind, limit in self._launcher.limits.items():
+            resource.setrlimit(kind, limit)
         try:
-            # As in Slurm, the working directory comes after PATH.
-            with contextlib.suppress(FileNotFoundError):
-                os.execvpe(argv[0], argv, environment)
-            os.execve(argv[0], argv, environment)
+            if b"/" not in argv[0]:  # As in Slurm, the working directory comes after PATH.
+                with contextlib.suppress(FileNotFoundError):
+                    os.execvpe(argv[0], list(argv), environment)
+            os.execve(argv[0], list(argv), environment)
         except OSError as error:
             os.write(2, explain(error))
             return error.errno or 1
@@ -92,7 +111,8 @@ class TaskPrograms:
             raise CannotStart("; ".join(failures))
         return 0
 
-    def _fork(self, work: Callable[[], int], wiring: Wiring) -> int:
+    def _fork(self, work: Callable[[], int], wiring: Wiring, rank: int | None = None) -> int:
+        """With a rank, the child is that task, and enters the containers."""
         readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         if pid := os.fork():
             os.close(writable)
@@ -101,12 +121,14 @@ class TaskPrograms:
         exit_code = 1
         try:
             os.setsid()
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            family.stop_watching_children()
             for target, descriptor in enumerate(wiring.stdio):
                 os.dup2(descriptor, target)
             if wiring.has_terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            if rank is not None:
+                for container in self._containers:
+                    container.enter(rank)
             close_all_but([writable, *wiring.inherited])
             for descriptor in wiring.inherited:
                 os.set_inheritable(descriptor, True)

@@ -12,6 +12,7 @@ from spur.conf.environment import unpack
 from spur.conf.model import Value
 from spur.host.node_messages import Launch
 from spur.host.sluid import format_sluid
+from spur.node.limits import take_limits
 
 _FALLBACK_DIR = "/tmp"
 
@@ -22,6 +23,7 @@ class NodeFacts(Value, frozen=True):
     config_path: str
     file_limit: int
     """The soft limit that spurd was started with, before it raised its own."""
+    memory_mib: int = 0
 
 
 class Wiring(NamedTuple):
@@ -61,6 +63,16 @@ class Launcher:
             self._groups = os.getgrouplist(self._user.name, self._user.gid)
         self.variables: dict[str, str] = {}
         """More for the tasks' environment."""
+        self.users_environment = {
+            b"TMPDIR": b"/tmp",
+            b"SLURM_PRIO_PROCESS": b"%d" % os.getpriority(os.PRIO_PROCESS, 0),
+            **({} if launch.script else {b"SLURMD_DEBUG": b"2"}),
+            **unpack(launch.environment),
+        }
+        try:
+            self.limits = take_limits(self.users_environment, facts.file_limit)
+        except ValueError as error:
+            raise CannotStart(f"{error} is neither a number nor -1") from error
         self._work_dir = "/"
 
     @contextlib.contextmanager
@@ -144,22 +156,23 @@ class Launcher:
         os.set_blocking(descriptor, True)
         return descriptor
 
-    def environment(self, rank: int, more: Mapping[str, str]) -> dict[bytes, bytes]:
+    def environment(self, rank: int, more: Mapping[str, str | None]) -> dict[bytes, bytes]:
         launch, facts = self._launch, self._facts
-        environment = unpack(launch.environment)
-        environment.setdefault(b"TMPDIR", b"/tmp")
+        environment = self.users_environment.copy()
         own = {
             "SLURMD_NODENAME": facts.name,
             "SLURM_CONF": facts.config_path,
+            "SPUR_CONF": facts.config_path,
             "SLURM_GTIDS": ",".join(map(str, launch.ranks)),
             "SLURM_LOCALID": str(launch.ranks.index(rank)),
             "SLURM_NODEID": str(launch.node_index),
+            "SLURM_OOM_KILL_STEP": "0",
             "SLURM_PROCID": str(rank),
             "SLURM_TOPOLOGY_ADDR": facts.name,
             "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
         }
         bound = launch.task_variables[launch.ranks.index(rank)] if launch.task_variables else {}
-        for name, value in (launch.variables | bound | self.variables | dict(more) | own).items():
+        for name, value in {**launch.variables, **bound, **self.variables, **more, **own}.items():
             if value is None:
                 environment.pop(name.encode(), None)
             else:

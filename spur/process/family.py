@@ -29,17 +29,36 @@ def watch_children() -> int:
     return readable
 
 
+def stop_watching_children() -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def has_children() -> bool:
+    """Far cheaper than a listing."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def descendants(spare: Collection[int] = ()) -> dict[int, int]:
     """Their process groups by pid, parents first. The families of `spare` are left out."""
-    children, groups = defaultdict(list), {}
+    return {pid: int(fields[2]) for pid, fields in statuses(spare).items()}
+
+
+def statuses(spare: Collection[int] = ()) -> dict[int, list[bytes]]:
+    """The same, with the fields that follow the name in each one's /proc/PID/stat."""
+    children, stats = defaultdict(list), {}
     for pid, stat in _read_of_each("stat"):
-        if fields := stat.rpartition(b")")[2].split():
-            children[int(fields[1])].append(pid)
-            groups[pid] = int(fields[2])
+        if stat:
+            stats[pid] = stat.rpartition(b")")[2]
+            children[int(stats[pid].split(None, 2)[1])].append(pid)
     found = [pid for pid in children.pop(os.getpid(), ()) if pid not in spare]
     for pid in found:
         found += children.pop(pid, ())
-    return {pid: groups[pid] for pid in found}
+    return {pid: stats[pid].split() for pid in found}
 
 
 def kill(family: Mapping[int, int]) -> None:
@@ -59,10 +78,17 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def read(pid: int | str, name: str) -> bytes:
+    """A file of its folder in /proc. Empty if it has gone, or may not be looked at."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", 0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
 def _read_of_each(name: str) -> Iterator[tuple[int, bytes]]:
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb", 0) as file:
-            yield int(pid), file.readall()
+    return ((int(pid), read(pid, name)) for pid in os.listdir("/proc") if pid.isdecimal())
 
 
 def _set(option: int, value: int) -> None:

@@ -8,15 +8,19 @@ close, nothing of the child is left.
 import abc
 import contextlib
 import gc
+import math
 import os
 import select
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from spur.process import family
+
+_LABEL_BYTES = 64
 
 
 def memory_file(content: bytes) -> int:
@@ -70,9 +74,9 @@ class ZygoteHandle:
             )
         return self._control
 
-    def fork(self, task: int, leash: int) -> None:
+    def fork(self, task: int, leash: int, label: bytes = b"f") -> None:
         """Raises BlockingIOError while the zygote is behind."""
-        socket.send_fds(self.start(), [b"f"], [task, leash])
+        socket.send_fds(self.start(), [label], [task, leash])
 
     def close(self, patience_s: float = 0) -> None:
         """The zygote exits once its children have."""
@@ -95,7 +99,7 @@ class Zygote(abc.ABC):
         self.leashes: dict[int, int] = {}
         """By the child's pid."""
         self._children: dict[int, int] = {}
-        self._poll = select.poll()
+        self.poll = select.poll()
 
     @staticmethod
     def read_setup() -> bytes:
@@ -110,58 +114,74 @@ class Zygote(abc.ABC):
     def clear_up(self, pid: int, exit_code: int) -> None:
         """The child has exited and is not reaped yet, so its pid still names its group."""
 
+    def take_request(self, label: bytes, task: int, leash: int) -> None:
+        """Raises OSError. The caller closes both descriptors."""
+        self.fork(partial(self.run_child, task, leash), leash, task)
+
+    def attend(self, ready: set[int], is_open: bool) -> float:
+        """For a subclass's own descriptors in `poll`. Returns the seconds until it is next due."""
+        return math.inf
+
+    def child_gone(self, pid: int) -> None:  # noqa: B027
+        """Called after `clear_up`."""
+
     def serve(self) -> None:
         control, exits = socket.socket(fileno=os.dup(0)), family.watch_children()
         os.dup2(1, 0)
-        self._poll.register(control, select.POLLIN)
-        self._poll.register(exits, select.POLLIN)
+        self.poll.register(control, select.POLLIN)
+        self.poll.register(exits, select.POLLIN)
         gc.freeze()
-        is_open = True
+        is_open, timeout_s = True, math.inf
         while is_open or self.leashes:
             # Requests come last, so that no descriptor is reused while its event is unread.
-            ready = {descriptor for descriptor, _ in self._poll.poll()}
+            ready = set(dict(self.poll.poll(None if timeout_s == math.inf else 1000 * timeout_s)))
             for leash in ready & self._children.keys():
-                self._poll.unregister(leash)
+                self.poll.unregister(leash)
                 pid = self._children.pop(leash)
                 family.send_signal([pid, -pid], signal.SIGKILL)
             if exits in ready:
                 os.read(exits, 4096)
                 self._reap()
-            if control.fileno() in ready:
-                message, descriptors, _, _ = socket.recv_fds(control, 1, 2)
-                if not (is_open := bool(message)):
-                    self._poll.unregister(control)
-                self._fork(descriptors)
+            timeout_s = self.attend(ready, is_open)
+            if control.fileno() in ready and not (is_open := self._read_request(control)):
+                self.poll.unregister(control)
+                timeout_s = 0
 
-    def _fork(self, descriptors: Sequence[int]) -> None:
-        """If this fails, the daemon sees the leash close."""
-        with contextlib.ExitStack() as to_close, contextlib.suppress(OSError, ValueError):
-            for descriptor in descriptors:
-                to_close.callback(os.close, descriptor)
-            task, leash = descriptors
-            kept = os.dup(leash)
-            try:
-                pid = os.fork()
-            except OSError:
-                os.close(kept)
-                raise
-            if not pid:
-                self._become_child(task, leash)
-            self.leashes[pid] = kept
-            if self.kills_when_let_go:
-                self._children[kept] = pid
-                self._poll.register(kept, select.POLLRDHUP)
+    def fork(self, work: Callable[[], None], leash: int, *more: int) -> int:
+        """The pid of a child that holds only these descriptors. Raises OSError."""
+        kept = os.dup(leash)
+        try:
+            pid = os.fork()
+        except OSError:
+            os.close(kept)
+            raise
+        if not pid:
+            self._become_child(work, (leash, *more))
+        self.leashes[pid] = kept
+        if self.kills_when_let_go:
+            self._children[kept] = pid
+            self.poll.register(kept, select.POLLRDHUP)
+        return pid
 
-    def _become_child(self, task: int, leash: int) -> None:
+    def _read_request(self, control: socket.socket) -> bool:
+        """Whether the daemon is still there. If a request fails, it sees the leash close."""
+        label, descriptors, _, _ = socket.recv_fds(control, _LABEL_BYTES, 2)
+        if len(descriptors) == 2:
+            with contextlib.suppress(OSError):
+                self.take_request(label, *descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return bool(label)
+
+    def _become_child(self, work: Callable[[], None], descriptors: Sequence[int]) -> None:
         exit_code = 1
         try:
             os.setsid() if self.gives_sessions else os.setpgid(0, 0)
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            close_all_but([task, leash])
-            os.set_inheritable(task, False)
-            os.set_inheritable(leash, False)
-            self.run_child(task, leash)
+            family.stop_watching_children()
+            close_all_but(descriptors)
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            work()
             exit_code = 0
         finally:
             os._exit(exit_code)
@@ -174,6 +194,7 @@ class Zygote(abc.ABC):
                     self.clear_up(pid, -child.si_status if was_killed else child.si_status)
                     leash = self.leashes.pop(pid)
                     if self._children.pop(leash, None):
-                        self._poll.unregister(leash)
+                        self.poll.unregister(leash)
                     os.close(leash)
+                    self.child_gone(pid)
                 os.waitpid(pid, 0)

@@ -1,0 +1,42 @@
+import os
+import re
+
+import pytest
+
+from tests.live.site import wait_until
+
+ALLOWED = "sed -n 's/Cpus_allowed_list:.//p' /proc/self/status"
+
+
+@pytest.mark.parametrize("command", ["scontrol requeue", "scancel", "scancel -f -s TERM"])
+@pytest.mark.parametrize("launcher", ["", "srun"])
+def test_a_command_that_ends_its_own_job_succeeds(site, launcher, command):
+    # The wrapper lingers, so it would lose any race. Its caller outlives SIGTERM, as submitit does.
+    name, _, options = command.partition(" ")
+    site.program(f"slow/{name}", f'{name} "$@" && sleep 0.2')
+    ending = f"slow/{name} {options} $SLURM_JOB_ID; echo $? > status.txt"
+    site.program("task.txt", f"[ -e status.txt ] && exit; trap : TERM; {ending}")
+    site.submit(f"--wrap '{launcher} ./task.txt'")
+    assert wait_until(lambda: site.read("status.txt")) == "0\n"
+
+
+def test_an_explicit_binding_needs_no_plugin(site):
+    assert site.sh(f"srun {ALLOWED}") == site.sh(ALLOWED)
+    done = site.run("srun --cpu-bind=verbose,threads printenv SLURM_CPU_BIND SLURM_CPU_BIND_LIST")
+    line = re.fullmatch(
+        r"cpu-bind-threads=MASK - n\d, task  0  0 \[\d+]: mask (.*) set\n", done.stderr
+    )
+    assert done.stdout.lower().split() == [f"verbose,mask_cpu:{line[1]}", line[1]]
+
+    done = site.run("srun --cpu-bind=map_cpu:9999 true")
+    assert done.returncode == 1
+    assert "CPU binding outside of job step allocation" in done.stderr
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_tasks_are_bound_by_default_under_the_plugin(new_site):
+    site = new_site("TaskPlugin=task/affinity", nodes=1).start()
+    assert len(set(site.sh(f"srun -n4 {ALLOWED}").split())) > 1
+    assert site.sh(f"srun --cpu-bind=none {ALLOWED}") == site.sh(ALLOWED)
+    site.sh(f'sbatch -W -o out --wrap "{ALLOWED}"')
+    assert site.read("out").strip() != site.sh(ALLOWED)
