@@ -12,6 +12,7 @@ from spur.conf.text import printable
 
 _ITEM = re.compile(r"([^%]*)(?:%(-?[0-9]{1,9})?)?")
 _NAMES_IN_A_LINE = 4
+_OTHER_NAMES = {"name": "jobname", "reserved": "planned"}
 
 TABLE_OPTIONS = [
     Option("-e --helpformat", "list the fields"),
@@ -62,6 +63,7 @@ class Catalogue:
     def _column(self, item: str) -> Field:
         match = _ITEM.fullmatch(item)
         name = match[1].lower() if match else ""
+        name = _OTHER_NAMES.get(name, name)
         starts_so = (field for key, field in self._by_name.items() if key.startswith(name))
         if not (match and name and (field := self._by_name.get(name) or next(starts_so, None))):
             raise Failure(f'Invalid field requested: "{item[:64]}"')
@@ -73,13 +75,11 @@ class Catalogue:
 class Layout:
     def __init__(self, columns: Sequence[Field], values: Values) -> None:
         self._columns, self._has_header = columns, "noheader" not in values
+        self.rows_at_once = 2 * MAX_COLUMNS // len(columns)
+        """Cells may be long, so only so many should be made before their size is looked at."""
         styles = [name for name in values if name in ("parsable", "parsable2")]
         self._delimiter: str | None = values.get("delimiter", "|") if styles else None
         self._ending = self._delimiter or "" if styles[-1:] == ["parsable"] else ""
-
-    @property
-    def width(self) -> int:
-        return sum(abs(column.width) + 1 for column in self._columns)
 
     def print_header(self, session: Session) -> None:
         if not self._has_header:
@@ -90,11 +90,14 @@ class Layout:
             session.print("".join(_padded(c.name[: abs(c.width)], c.width) for c in self._columns))
             session.print("".join("-" * abs(column.width) + " " for column in self._columns))
 
-    def print(self, session: Session, rows: Sequence[object]) -> None:
-        if rows:
-            cells = zip(*(self._cells(column, rows) for column in self._columns), strict=True)
-            lines = map((self._delimiter or "").join, cells)
-            session.print(f"{self._ending}\n".join(lines) + self._ending)
+    def print(self, session: Session, rows: Sequence[object]) -> int:
+        """Returns how many characters that was."""
+        if not rows:
+            return 0
+        cells = zip(*(self._cells(column, rows) for column in self._columns), strict=True)
+        lines = map((self._delimiter or "").join, cells)
+        session.print(text := f"{self._ending}\n".join(lines) + self._ending)
+        return len(text)
 
     def _cells(self, column: Field, rows: Sequence[object]) -> list[str]:
         texts = [str(column.text(row)) for row in rows]

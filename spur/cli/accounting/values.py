@@ -20,6 +20,7 @@ TIME_FORMATS = (
     "today, now, now-2days, now-90minutes",
 )
 
+_LONGEST_DELIMITER = 32
 _SHORT_DATE = re.compile(r"([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?(?:-([0-9:]{4,8}))?")
 _LONG_DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})[- ]([0-9:]{4,8})")
 
@@ -60,6 +61,12 @@ def unit(text: str) -> str:
     if len(text) != 1 or text.upper() not in UNITS:
         raise ValueError("expected K, M, G, T or P")
     return text.upper()
+
+
+def delimiter(text: str) -> str:
+    if len(text) > _LONGEST_DELIMITER:
+        raise ValueError(f"expected at most {_LONGEST_DELIMITER} characters")
+    return text
 
 
 def past_moment(text: str) -> float | None:

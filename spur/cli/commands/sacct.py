@@ -39,7 +39,7 @@ OPTIONS = Table(
             parse.names,
             adds_up=True,
         ),
-        Option("--delimiter=TEXT", "what -p and -P print in place of |"),
+        Option("--delimiter=TEXT", "what -p and -P print in place of |", parse.delimiter),
         Option("-D --duplicates", "every run of a job, not only its last"),
         Option("-E --endtime=TIME", "the end of the window", parse.past_moment),
         Option("--expand-patterns", "fill in the % of StdIn, StdOut and StdErr"),
@@ -205,13 +205,13 @@ async def _print_page(
     if "truncate" in values:
         reader.window = request.since or 0, min(request.until or 0, page.now)
     lines = itertools.islice(_lines(reader, page, "array" in values), progress.lines_done, None)
-    most = 1 + _CHARACTERS_AT_ONCE // layout.width
-    while True:
-        layout.print(session, some := list(itertools.islice(lines, most)))
-        if len(some) < most:
-            return
-        progress.lines_done += most
-        await _wait_for_reader(session, progress)
+    characters = 0
+    while some := list(itertools.islice(lines, layout.rows_at_once)):
+        characters += layout.print(session, some)
+        progress.lines_done += len(some)
+        if characters >= _CHARACTERS_AT_ONCE:
+            characters = 0
+            await _wait_for_reader(session, progress)
 
 
 def _lines(reader: Reader, page: Runs, expands_arrays: bool) -> Iterator[Line]:

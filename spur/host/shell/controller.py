@@ -83,7 +83,7 @@ class Controller:
         self._unanswered: dict[Hashable, dict[int, Called]] = {}
         self._nodes: set[Hashable] = set()
         self._last_commit_s = 0.0
-        self._errands = Errands(runner, saved, history, self._reconfigure)
+        self._errands = Errands(runner, saved, history, self._committed_world, self._reconfigure)
         self._errand_scopes: dict[Hashable, dict[int, trio.CancelScope]] = {}
         self._archiver = history and Archiver(history, self._committed_world, self.post)
 
@@ -192,7 +192,7 @@ class Controller:
     async def _run_errand(self, called: Called, request: Errand, scope: trio.CancelScope) -> None:
         peer, call = called
         with scope:
-            answer = await self._errands.answer(await self._committed_world(), call.user, request)
+            answer = await self._errands.answer(call.user, request)
             cast(Peer, peer).send(Reply(call.id, answer))
         self._errand_scopes.get(peer, {}).pop(call.id, None)
 

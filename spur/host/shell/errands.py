@@ -1,7 +1,7 @@
 """Requests that need files or processes, and so are answered beside the core."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
@@ -31,19 +31,20 @@ class Errands:
         runner: HookRunner,
         saved: SavedState,
         history: History | None,
+        committed: Callable[[], Awaitable[World]],
         apply: Callable[[Reconfigured], None],
     ) -> None:
         self.reloader, self.gauge, self._apply = Reloader(runner), Gauge(), apply
         self._call_log, self._event_log = saved.call_log, saved.event_log
-        self._pages = Pages(history)
+        self._pages, self._committed = Pages(history, committed), committed
         self._one_reader = trio.CapacityLimiter(1)
 
-    async def answer(self, world: World, user: User, request: calls.Errand) -> calls.Answer:
-        """`world` is true to the disk only until the first await."""
+    async def answer(self, user: User, request: calls.Errand) -> calls.Answer:
+        world = await self._committed()
         try:
             match request:
                 case ReadHistory():
-                    return await self._pages.read(world, user, request)
+                    return await self._pages.read(user, request)
                 case MeasureSteps():
                     return await self.gauge.measure(world, user, request)
                 case ReadEvents():

@@ -130,7 +130,8 @@ class EventLog:
                 if not is_next or count >= MAX_KEPT:
                     return
                 yield record
-                commit, count, later = record.commit, count + len(record.changes), record
+                commit, later = record.commit, record
+                count += len(record.changes) or 1  # Commits without events take time to read too.
 
 
 def _gone(why: str) -> Refusal:

@@ -26,6 +26,7 @@ _TABLES = f"""
     CREATE INDEX IF NOT EXISTS by_name ON runs (name, ended, submitted);
     CREATE INDEX IF NOT EXISTS by_user ON runs (uid, ended, submitted);
     CREATE INDEX IF NOT EXISTS by_time ON runs (ended, submitted);
+    CREATE INDEX IF NOT EXISTS by_length ON runs (ended - submitted);
     CREATE TABLE IF NOT EXISTS steps (
         serial INTEGER NOT NULL,
         id INTEGER NOT NULL,

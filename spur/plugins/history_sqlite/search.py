@@ -19,7 +19,7 @@ MAX_PARAMETERS = 900
 """SQLite before 3.32 takes 999."""
 
 _PLACE = "head_id, task, job_id, serial"
-_WINDOW = f"({_PLACE}) > (?, ?, ?, ?) AND ended >= ? AND submitted <= ?"
+_WINDOW = "ended BETWEEN ? AND ? AND submitted <= ?"
 
 Row = tuple[Any, ...]
 
@@ -43,12 +43,15 @@ def records(db: sqlite3.Connection, query: HistoryQuery) -> Generator[bytes, Non
 
 
 def _statements(db: sqlite3.Connection, query: HistoryQuery) -> Iterator[tuple[str, Row]]:
-    window = (*query.after, int(query.since), query.until)
+    # No run in the window can have ended later than this, so an old one needs no long scan.
+    (longest_s,) = db.execute("SELECT max(ended - submitted) FROM runs").fetchone()
+    window = int(query.since), query.until + (longest_s or 0), query.until
 
     def select(index: str, condition: str, *values: object) -> tuple[str, Row]:
         source = f"runs INDEXED BY {index}" if index else "runs"
-        sql = f"SELECT {_PLACE}, record FROM {source} WHERE {condition} AND {_WINDOW}"
-        return f"{sql} ORDER BY {_PLACE}", (*values, *window)
+        where = f"{condition} AND {_WINDOW} AND ({_PLACE}) > (?, ?, ?, ?)"
+        sql = f"SELECT {_PLACE}, record FROM {source} WHERE {where} ORDER BY {_PLACE}"
+        return sql, (*values, *window, *query.after)
 
     if query.names_jobs:
         head_id, task = query.after[:2]
@@ -76,13 +79,9 @@ def _statements(db: sqlite3.Connection, query: HistoryQuery) -> Iterator[tuple[s
     wanted = " AND ".join(condition for _, condition, _ in filters) or "1"
     values = [value for _, _, each in filters for value in each]
     for index, condition, its_values in filters or [("by_time", "1", ())]:
-        matches = (
-            f"SELECT serial FROM runs INDEXED BY {index}"
-            f" WHERE {condition} AND ended >= ? AND submitted <= ?"
-        )
-        its_values = (*its_values, *window[-2:])
+        matches = f"SELECT serial FROM runs INDEXED BY {index} WHERE {condition} AND {_WINDOW}"
         counting = f"SELECT count(*) FROM ({matches} LIMIT {MAX_SORTED + 1})"
-        if db.execute(counting, its_values).fetchone()[0] <= MAX_SORTED:
+        if db.execute(counting, (*its_values, *window)).fetchone()[0] <= MAX_SORTED:
             yield select(index, wanted, *values)
             return
     yield select("by_place", wanted, *values)

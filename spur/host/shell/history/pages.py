@@ -7,7 +7,7 @@ once the plugin has it, so none is missed. Where both have one, the copy counts.
 import heapq
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing
 from operator import attrgetter
 
@@ -41,23 +41,25 @@ _RUNS_ASKED_FOR_STEPS = 100
 
 
 class Pages:
-    def __init__(self, history: History | None) -> None:
-        self._history, self._one_reader = history, trio.CapacityLimiter(1)
+    def __init__(self, history: History | None, committed: Callable[[], Awaitable[World]]) -> None:
+        self._history, self._committed, self._turn = history, committed, trio.Lock()
 
-    async def read(self, world: World, user: User, request: ReadHistory) -> Runs:
+    async def read(self, user: User, request: ReadHistory) -> Runs:
         if not self._history:
             raise Refusal(ErrorCode.DISABLED, "no plugin keeps a history")
         lists = request.jobs, request.uids, request.names
         check_size("a list of jobs, users or names", max(map(len, lists)), MAX_WANTED)
-        if world.only_sees_own(user):
-            if request.uids and user.uid not in request.uids:
-                return Runs(time.time())
-            request = replace(request, uids=(user.uid,))
-        page = _Page(world, request, self._history)
-        try:
-            return await trio.to_thread.run_sync(page.read, limiter=self._one_reader)
-        except Exception as error:
-            raise Refusal(ErrorCode.UNSPECIFIED, f"cannot read the history: {error}") from error
+        async with self._turn:  # So that however many wait, there is only one copy.
+            world = await self._committed()
+            if world.only_sees_own(user):
+                if request.uids and user.uid not in request.uids:
+                    return Runs(time.time())
+                request = replace(request, uids=(user.uid,))
+            page = _Page(world, request, self._history)
+            try:
+                return await trio.to_thread.run_sync(page.read)
+            except Exception as error:
+                raise Refusal(ErrorCode.UNSPECIFIED, f"cannot read the history: {error}") from error
 
 
 class _Page:
@@ -134,7 +136,8 @@ class _Page:
         rest = iter(runs if self._request.steps else ())
         while some := list(itertools.islice(rest, _RUNS_ASKED_FOR_STEPS)):
             steps: dict[int, dict[int, StepRecord]] = {run.sluid: {} for run in some}
-            ours = (step_record(step) for step in self._steps if step.sluid in steps)
+            paused_s = {run.sluid: run.suspended_s for run in some}
+            ours = (step_record(s, paused_s[s.sluid]) for s in self._steps if s.sluid in steps)
             for step in (*self._history.steps_of(some), *ours):
                 steps[step.sluid][step.id] = step
             for run in some:

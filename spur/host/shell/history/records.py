@@ -73,7 +73,8 @@ def run_record(job: Job, now: float, throttle: int = 0) -> RunRecord:
     )
 
 
-def step_record(step: Step) -> StepRecord:
+def step_record(step: Step, job_suspended_s: float = 0) -> StepRecord:
+    """`job_suspended_s` is the total so far, which only a live step needs."""
     if not step.ended_at:
         state = "RUNNING"
     elif step.ran_out_of_memory:
@@ -91,7 +92,7 @@ def step_record(step: Step) -> StepRecord:
         state,
         step.started_at,
         step.ended_at,
-        0,
+        step.suspended_s if step.ended_at else max(0, job_suspended_s - step.job_suspended_s),
         step.spec.time_limit_min or UNLIMITED,
         _status(state, step.status),
         step.node_list,
