@@ -7,10 +7,18 @@ from spur.conf.settings import RESOURCE_LIMITS
 _KINDS = {
     f"SLURM_RLIMIT_{name}".encode(): getattr(resource, f"RLIMIT_{name}") for name in RESOURCE_LIMITS
 }
+_DESCRIPTORS_PER_TASK = 12
 _MOST_DIGITS = 20
 _LARGEST = (1 << 63) - 1
 
 Limits = dict[int, tuple[int, int]]
+
+
+def make_room(file_limit: int, tasks: int) -> None:
+    """The supervisor keeps to the limit that spurd was started with, if it has only one task."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    soft = min(hard, file_limit + _DESCRIPTORS_PER_TASK * (tasks - 1))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def take_limits(environment: dict[bytes, bytes], file_limit: int) -> Limits:

@@ -1,6 +1,7 @@
-"""TaskProlog, TaskEpilog and srun's own `--task-prolog` and `--task-epilog`, run as the user.
+"""Starts a task's process, with the programs that run around it as the user.
 
-A task with a prolog is forked first and runs it itself, so that the prolog knows the task's pid.
+Those are TaskProlog, TaskEpilog and srun's own `--task-prolog` and `--task-epilog`. A task is forked
+first and runs its prologs itself, so that they know its pid.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ from spur.host.srun_program import SrunProgram
 from spur.node.tasks import CannotStart, Launcher, Wiring
 from spur.process import family
 from spur.process.programs import ProgramFailed, run_program
+from spur.process.spawn import IGNORED_BY_PYTHON, try_spawn
 from spur.process.zygote import close_all_but
 
 _USER_EPILOG_TIMEOUT_S = 5
@@ -61,6 +63,10 @@ class TaskPrograms:
         for container in self._containers:
             more |= container.variables(rank)
         environment = self._launcher.environment(rank, more)
+        if self._needs_no_setup(wiring) and (
+            pid := try_spawn(wiring.argv, environment, b"SLURM_TASK_PID", wiring.stdio)
+        ):
+            return pid
         return self._fork(partial(self._run_task, wiring.argv, environment, explain), wiring, rank)
 
     def start_epilogs(self, rank: int, task_pid: int) -> int:
@@ -76,6 +82,17 @@ class TaskPrograms:
         with open(pipe, "rb", 0) as file:
             return (file.read(_COMPLAINT_BYTES) or b"").decode(errors="replace")
 
+    def _needs_no_setup(self, wiring: Wiring) -> bool:
+        launcher = self._launcher
+        return b"/" in wiring.argv[0] and not (
+            self.prologs
+            or self._containers
+            or launcher.changes_user
+            or launcher.limits
+            or wiring.inherited
+            or wiring.has_terminal
+        )
+
     def _run_task(
         self,
         argv: Sequence[bytes],
@@ -86,7 +103,7 @@ class TaskPrograms:
         for prolog in self.prologs:
             context = {b"SLURM_SCRIPT_CONTEXT": b"prolog_task"}
             _run(prolog, environment | context, partial(_obey, environment), errors=2)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        for number in IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
         for kind, limit in self._launcher.limits.items():
             resource.setrlimit(kind, limit)

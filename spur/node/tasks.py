@@ -12,7 +12,7 @@ from spur.conf.environment import unpack
 from spur.conf.model import Value
 from spur.host.node_messages import Launch
 from spur.host.sluid import format_sluid
-from spur.node.limits import take_limits
+from spur.node.limits import make_room, take_limits
 
 _FALLBACK_DIR = "/tmp"
 
@@ -69,11 +69,16 @@ class Launcher:
             **({} if launch.script else {b"SLURMD_DEBUG": b"2"}),
             **unpack(launch.environment),
         }
+        make_room(facts.file_limit, len(launch.ranks))
         try:
             self.limits = take_limits(self.users_environment, facts.file_limit)
         except ValueError as error:
             raise CannotStart(f"{error} is neither a number nor -1") from error
         self._work_dir = "/"
+
+    @property
+    def changes_user(self) -> bool:
+        return self._groups is not None
 
     @contextlib.contextmanager
     def as_owner(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_CHUNK_BYTES = 4096
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
@@ -80,11 +81,16 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 def read(pid: int | str, name: str) -> bytes:
     """A file of its folder in /proc. Empty if it has gone, or may not be looked at."""
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", 0) as file:
-            return file.readall()
-    except OSError:
-        return b""
+    text = b""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:  # A file object would make twice the system calls.
+            while len(chunk := os.read(descriptor, _CHUNK_BYTES)) == _CHUNK_BYTES:
+                text += chunk
+            text += chunk
+        finally:
+            os.close(descriptor)
+    return text
 
 
 def _read_of_each(name: str) -> Iterator[tuple[int, bytes]]:

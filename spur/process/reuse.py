@@ -80,6 +80,8 @@ class ReusingZygote(Zygote):
         gc.freeze()
         descriptors: Sequence[int]
         while descriptors := socket.recv_fds(line, 1, 2)[1]:
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
             self.run_child(*descriptors)
             gc.collect()  # First, or an object could later close a number that has been reused.
             close_all_but([line.fileno()])
