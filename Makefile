@@ -11,8 +11,12 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest $(TESTS)
 
-clients: $(READY) .tools/clients/installed
-	SPUR_TEST_CLIENTS=.tools/clients $(BIN)/python -m pytest tests/clients
+clients: $(READY) .tools/clients/installed .tools/mpich .tools/openmpi
+	SPUR_TEST_CLIENTS=.tools/clients SPUR_TEST_MPICH=.tools/mpich SPUR_TEST_OPEN_MPI=.tools/openmpi \
+		$(BIN)/python -m pytest tests/clients
+
+.tools/mpich .tools/openmpi:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge $(@F)
 
 .tools/clients/installed:
 	$(PYTHON) -m venv .tools/clients

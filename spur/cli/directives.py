@@ -8,8 +8,8 @@ from spur.cli.session import Failure
 
 MAX_HEADER_BYTES = 1 << 20
 
-_WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\\.?|[^\s"'\\#])++|[#"']""")
-_PIECE = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'|\\(.?)""")
+_WORD = re.compile(r"""(?>"(?>(?:[^"\\]++|\\.)*)"|'[^']*+'|\\.?|[^\s"'\\#]++)+|[#"']""")
+_PIECE = re.compile(r""""((?>(?:[^"\\]++|\\.)*))"|'([^']*+)'|\\(.?)""")
 _PBS_OPTIONS = {
     "-N": "job-name",
     "-o": "output",

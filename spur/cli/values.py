@@ -16,7 +16,7 @@ _JOB_REF = re.compile(
     r"(?:\.([0-9]{1,9}|batch))?",
     re.ASCII,
 )
-_LISTED_REF = re.compile(r"(?:\[[^][]*]|[^,\s])++")
+_LISTED_REF = re.compile(r"(?>\[[^][]*+]|[^,\s])+")
 _FROM_NOW = re.compile(r"now(?:([+-][0-9]{1,9})\s*(s|m|h|d|w|second|minute|hour|day|week)?s?)?")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _NAMED_TIMES = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 MAX_HOSTS = 250_000
 MAX_NAME_LENGTH = 255
 
-_EXPRESSION = re.compile(r"(?:[^\s,\[\]]++|\[[^\[\]]*+\])++|[\[\]]")
+# Atomic groups, here and elsewhere, as Python before 3.11.5 mishandles a group with `++`.
+_EXPRESSION = re.compile(r"(?>[^\s,\[\]]++|\[[^\[\]]*+\])+|[\[\]]")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*")
 _DIGITS = re.compile(r"([0-9]+)")

@@ -15,7 +15,7 @@ MAX_INCLUDE_DEPTH = 16
 _COMMENT = re.compile(r"(?<!\\)#.*")
 _INCLUDE = re.compile(r"include\s+([^=\s].*)", re.IGNORECASE)
 _KEY = re.compile(r"([A-Za-z][\w./-]*+)\s*+=(\s*+)")
-_VALUE = re.compile(r'((?:"[^"]*+"|[^\s"]++)*+)\s*')
+_VALUE = re.compile(r'((?>"[^"]*+"|[^\s"]++)*)\s*')
 
 
 class Pair(NamedTuple):

@@ -120,3 +120,9 @@ def test_a_restart_without_a_node_or_partition_keeps_every_job(cluster, make_con
         "NODE_FAIL",
         "PartitionConfig",
     )
+
+
+def test_a_list_of_nodes_is_resumed_where_that_applies(cluster):
+    cluster.call(calls.UpdateNodes("n2", "DRAIN", "fan"))
+    (warning,) = cluster.call(calls.UpdateNodes("n[1-3]", "RESUME")).warnings
+    assert ("n[1,3]" in warning, cluster.node("n2").states) == (True, ("IDLE",))

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from spur.conf import hostlist
 from spur.host.calls import Done, UpdateNodes
 from spur.host.core import calling, endings, health, inventory, service, steps
 from spur.host.core.events import Drop, Send
@@ -113,7 +114,14 @@ def update_nodes(world: World, user: User, request: UpdateNodes) -> Done:
     if not names:
         raise Refusal(ErrorCode.INVALID_NODE)
     events = [_event_for(world.state.nodes[name], request.state) for name in names]
-    for name, event in zip(names, events, strict=True):
+    changes = {
+        name: event
+        for name, event in zip(names, events, strict=True)
+        if not event or event in NODES[world.state.nodes[name].service]
+    }
+    if not changes:
+        raise Refusal(ErrorCode.INVALID_NODE_STATE)
+    for name, event in changes.items():
         node = world.state.nodes[name]
         if request.comment is not None:
             node = replace(node, comment=request.comment)
@@ -125,6 +133,8 @@ def update_nodes(world: World, user: User, request: UpdateNodes) -> Done:
             restart_timeout(world, name)
             _write_off_if_lost(world, name)
         service.refresh(world, name)
+    if others := hostlist.compress(name for name in names if name not in changes):
+        return Done((f"State={request.state} does not apply to {others}, and is left out there",))
     return Done()
 
 
@@ -133,8 +143,6 @@ def _event_for(node: Node, state: str | None) -> NodeEvent | None:
         return None
     if (event := _EVENTS.get(state)) is None:
         raise Refusal(ErrorCode.INVALID_NODE_STATE, f"State takes {', '.join(_EVENTS)}")
-    if event not in NODES[node.service]:
-        raise Refusal(ErrorCode.INVALID_NODE_STATE)
     if node.invalid and event in (NodeEvent.RESUMED, NodeEvent.UNDRAINED):
         detail = f"{node.name} has less than is configured: mend that and restart its spurd"
         raise Refusal(ErrorCode.INVALID_NODE_STATE, detail)

@@ -17,7 +17,7 @@ from spur.host.sluid import next_sluid
 from spur.host.specs import JobSpec, User
 
 # Mail programs take a leading `-` as an option, and `|` or `/` as a command or file.
-_ADDRESSES = re.compile(r"(\w[\w.+%=@'-]*(,(?=\w)|\Z))*+")
+_ADDRESSES = re.compile(r"(?>\w[\w.+%=@'-]*+(,(?=\w)|\Z))*")
 _TOP_PRIORITY = 0xFFFF0000
 
 
