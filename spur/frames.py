@@ -87,7 +87,7 @@ class ToSrun:
     GATHER = 7
     """This node's part of what MPI needs to start."""
     ABORT = 8
-    """Why MPI cannot go on."""
+    """Why the step cannot go on."""
 
 
 class FromSrun:

@@ -8,10 +8,16 @@ import resource
 from spur.cli.options import Option, Values
 from spur.cli.placement_options import echoed
 from spur.cli.session import Session
+from spur.conf import environment
 from spur.conf.schema import choice, words
 from spur.conf.settings import RESOURCE_LIMITS
 
-_EXPORTED = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^,])++""")
+_EXPORTED = re.compile(r"""(?>(?:"[^"]*+"|'[^']*+'|[^,])+)""")
+_OF_ONE_STEP = """
+    PMI_FD PMI_JOBID PMI_RANK PMI_SIZE SLURM_CPU_BIND_LIST SLURM_CPU_BIND_TYPE
+    SLURM_CPU_BIND_VERBOSE SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST SLURM_SRUN_COMM_PORT
+    SLURM_STEP_LAUNCHER_PORT SLURM_UMASK SRUN_DEBUG
+""".split()  # noqa: SIM905
 
 
 def _limit_names(text: str) -> tuple[str, ...]:
@@ -34,6 +40,10 @@ def exported_environment(session: Session, values: Values) -> bytes:
     export = values.get("export", "ALL")
     added: dict[str, str | None] = {**echoed(values), **_limits(session, values)}
     base = session.raw_environment.rstrip(b"\0")
+    if "SLURM_SRUN_COMM_PORT" in session.environment:
+        stale = [*_OF_ONE_STEP, *["SLURM_CPU_BIND"] * has_bound_step_around(session)]
+        base = environment.changed(base, dict.fromkeys(map(str.encode, stale)))
+        added |= dict.fromkeys(stale)
     if export.upper() != "ALL":
         added["SLURM_EXPORT_ENV"] = export if session.name == "sbatch" else None
         items = [item.replace("'", "").replace('"', "") for item in _EXPORTED.findall(export)]
@@ -50,6 +60,14 @@ def exported_environment(session: Session, values: Values) -> bytes:
                 added[name] = value if has_value else session.environment[name]
     texts = (f"{name}={value}" for name, value in added.items() if value is not None)
     return b"\0".join((base, *(text.encode(errors="surrogateescape") for text in texts)))
+
+
+def has_bound_step_around(session: Session) -> bool:
+    """Whether SLURM_CPU_BIND is what an enclosing step was given, and not the user's wish."""
+    verbosity, kind, items = (
+        session.environment.get(f"SLURM_CPU_BIND_{part}") for part in ("VERBOSE", "TYPE", "LIST")
+    )
+    return session.environment.get("SLURM_CPU_BIND") == f"{verbosity},{kind}{items}"
 
 
 def _limits(session: Session, values: Values) -> dict[str, str]:

@@ -10,7 +10,7 @@ from spur.host.srun_program import ProgramLine
 
 MAX_BYTES = 256 << 10
 
-_WORD = re.compile(rb"(?:'[^']*+'|\\.?|[^\s'\\])++|'")
+_WORD = re.compile(rb"(?>(?:'[^']*+'|\\.?|[^\s'\\])+)|'")
 _LITERAL = re.compile(rb"'([^']*+)'|\\(.?)|(%(?![to]))")
 _RANGE = re.compile(rb"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 

@@ -75,7 +75,7 @@ class Relay:
         self._gathered: dict[int, bytes] = {}
         self._finished_nodes: list[_Supervisor] = []
         self._ending_with = 0
-        self._is_writing = self._knows_of_end = False
+        self._may_stall = self._knows_of_end = False
         self._interrupted_at = self._give_up_at = 0.0
         self._last_word: list[bytes] | None = None
         """The front's EXIT."""
@@ -187,9 +187,9 @@ class Relay:
 
     def _take(self, peer: _Supervisor, kind: int, body: bytes) -> None:
         if kind in self._streams.sinks:
-            self._is_writing = True
+            self._may_stall = True
             self._streams.write(kind, body)
-            self._is_writing = False
+            self._may_stall = False
         elif kind == ToSrun.TASK_ENDED:
             self._task_ended(peer, *map(int, body.split()))
         elif kind == ToSrun.INPUT_TAKEN:
@@ -238,7 +238,9 @@ class Relay:
             self._programs = SrunPrograms(programs)
             if problem := self._programs.run("prolog"):
                 raise OSError(0, f"{problem}. Aborting step.")
+        self._may_stall = True  # Opening a FIFO waits for its other end.
         self._streams.open(*files)
+        self._may_stall = False
 
     def _task_ended(self, peer: _Supervisor, rank: int, status: int) -> None:
         peer.ranks.discard(rank)
@@ -246,7 +248,7 @@ class Relay:
         self._code = max(self._code, 1 if status == _OUT_OF_MEMORY else exit_code(status))
         if status:
             self._streams.say(b"error: %b: task %d: %b" % (peer.node, rank, _described(status)))
-        if self._is_complete() or self._ending_with:
+        if self._is_complete() or self._knows_of_end:
             return
         if status and b"kill-on-bad-exit" in self._settings:
             self._terminate()
@@ -298,11 +300,10 @@ class Relay:
 
     def _catch_signals(self) -> int:
         def interrupt_write(*_: object) -> None:
-            # A reader that has stalled must not keep signals from the tasks.
-            if self._is_writing:
-                self._is_writing = False
+            # A reader that has stalled must not keep signals from the tasks. What is said of one
+            # may stall too, so this may be entered again.
+            if self._may_stall:
                 self._take_signals()
-                self._is_writing = True
 
         # In the background, reading the terminal then fails in place of stopping srun.
         _signal.signal(_signal.SIGTTIN, _signal.SIG_IGN)
@@ -324,36 +325,30 @@ class Relay:
                     peer.send(FromSrun.WINDOW, terminal.size())
         elif number in _FORWARDED:
             self._signal_tasks(number)
+        elif self._ending_with and number in (_signal.SIGINT, _signal.SIGQUIT):
+            raise KeyboardInterrupt  # Supervisors kill the tasks of an srun that has gone.
         elif not self._tasks:
             self._ending_with = _signal.SIGTERM
             if self._command.front:
                 self._command.front.shutdown(_socket.SHUT_WR)  # The front withdraws the request.
-        elif number == _signal.SIGINT:
+        elif number == _signal.SIGINT and b"quit-on-interrupt" not in self._settings:
             self._on_interrupt()
-        elif self._ending_with == _signal.SIGKILL and number != _signal.SIGHUP:
-            raise KeyboardInterrupt
-        else:
+        elif number != _signal.SIGTERM or not self._ending_with:
+            self._end_step(_signal.SIGTERM if number == _signal.SIGTERM else _signal.SIGKILL)
             self._inform(b"forcing job termination")
-            is_first = number == _signal.SIGTERM and not self._ending_with
-            self._end_step(_signal.SIGTERM if is_first else _signal.SIGKILL)
 
     def _on_interrupt(self) -> None:
         now = time.monotonic()
-        if self._ending_with:
-            raise KeyboardInterrupt  # Supervisors kill the tasks of an srun that has gone.
-        if b"quit-on-interrupt" in self._settings:
-            self._inform(b"forcing job termination")
-            self._end_step(_signal.SIGKILL)
-        elif b"disable-status" in self._settings:
+        if b"disable-status" in self._settings:
             self._signal_tasks(_signal.SIGINT)
         elif now - self._interrupted_at > 1:
+            self._interrupted_at = now
             self._streams.say(b"interrupt (one more within 1 sec to abort)")
             self._report_tasks()
-            self._interrupted_at = now
         else:
-            self._inform(b"sending Ctrl-C to StepId=" + self._step)
             self._signal_tasks(_signal.SIGINT)
             self._end_step(_signal.SIGTERM)
+            self._inform(b"sending Ctrl-C to StepId=" + self._step)
 
     def _report_tasks(self) -> None:
         from spur.conf.hostlist import compress_numbers

@@ -6,6 +6,7 @@ from functools import partial
 from spur.cli import allocation
 from spur.cli.allocation import from_variables
 from spur.cli.cpu_bind import parse_cpu_bind
+from spur.cli.export import has_bound_step_around
 from spur.cli.job_options import JOB_OPTIONS, overlay
 from spur.cli.options import Option, Table, Values, name_of, unsupported
 from spur.cli.session import Session
@@ -143,7 +144,7 @@ _ADVICE = frozenset(name_of(option) for option in JOB_OPTIONS if option.is_advic
 
 def in_force(session: Session, given: Values, *, is_in_job: bool) -> Values:
     more = _MORE_VARIABLES
-    if "SLURM_CPU_BIND_TYPE" not in session.environment:  # Else it is an enclosing step's result.
+    if not has_bound_step_around(session):
         more = more | {"SLURM_CPU_BIND": "cpu-bind"}
     return overlay(
         allocation.verbosity(session, "SLURM_DEBUG"),

@@ -35,7 +35,7 @@ class SrunLink:
         node: str,
         obey: Callable[[int], None],
         orders: int,
-        is_given_up: Callable[[], bool] = lambda: True,
+        is_given_up: Callable[[], bool],
     ) -> None:
         """`obey` gets a signal for the tasks, where SIGTERM means terminating the step.
 

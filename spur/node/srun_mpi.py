@@ -24,6 +24,7 @@ class StepMpi:
         self.kind, self.name = kind, f"{launch.job_id}.{launch.step_id}"
         self.task_count, self.ranks = launch.task_count, launch.ranks
         self._send = send
+        self._gathered_bytes = 0
         self._is_serving = False
 
     def gather(self, part: bytes) -> None:
@@ -45,6 +46,9 @@ class StepMpi:
         return {d: (select.POLLIN, partial(self._guarded, read)) for d, read in readers}
 
     def gathered(self, parts: bytes) -> None:
+        self._gathered_bytes += len(parts)
+        if self._gathered_bytes > frames.MAX_GATHERED_BYTES:
+            self.abort(f"the tasks have shared over {frames.MAX_GATHERED_BYTES >> 20} MiB of keys")
         self._guarded(lambda: self._server.gathered(frames.unpack(parts)))
 
     def task_ended(self, rank: int, status: int) -> None:

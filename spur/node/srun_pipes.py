@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import os
 import select
+import stat
 import termios
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from spur.frames import ToSrun
 from spur.host.node_messages import Launch
 from spur.host.srun_program import SrunProgram, is_rank
 from spur.node.stdio import Interests
-from spur.node.tasks import CannotStart, Launcher, write_if_regular
+from spur.node.tasks import CannotStart, Launcher
 
 _CHUNK_BYTES = 64 << 10
 _OUTPUT_FLAGS = 1
@@ -149,7 +150,9 @@ class TaskPipes:
             file = self._launcher.open_output(route, rank, append=program.append)
             if not program.label or route == "none":
                 return file
-            deliver = partial(write_if_regular, file)
+            if not stat.S_ISREG(os.fstat(file).st_mode):  # Writing to it could block.
+                raise CannotStart(f"--label needs {route[-300:]} to name regular files")
+            deliver = partial(self._write_file, file)
         if program.unbuffered and kind == ToSrun.OUTPUT:
             # Programs buffer their output unless it goes to a terminal.
             ours, theirs = self._new_terminal()
@@ -194,6 +197,13 @@ class TaskPipes:
                 label = b"%*d: " % (len(str(self._launch.task_count - 1)), pipe.rank)
                 text = label + text.removesuffix(b"\n").replace(b"\n", b"\n" + label) + b"\n"
             pipe.deliver(text)
+
+    def _write_file(self, file: int, text: bytes) -> None:
+        try:
+            while text:
+                text = text[os.write(file, text) :]
+        except OSError as error:
+            self._send(ToSrun.ABORT, f"cannot write a task's output: {error.strerror}".encode())
 
     def _write_input(self, descriptor: int) -> None:
         try:

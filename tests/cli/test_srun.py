@@ -136,7 +136,13 @@ def test_a_step_takes_its_shape_only_from_its_own_jobs_variables(srun):
 def test_a_step_does_not_inherit_the_binding_of_the_step_around_it(srun):
     variables = {"SLURM_JOB_ID": "7", "SLURM_CPU_BIND": "quiet,mask_cpu:0x3"}
     assert srun("true", **variables).spec.cpu_bind == "mask_cpu:0x3"
-    assert srun("true", SLURM_CPU_BIND_TYPE="mask_cpu:", **variables).spec.cpu_bind == ""
+    variables |= {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": "0x3"}
+    variables |= {"SLURM_CPU_BIND_VERBOSE": "quiet", "SLURM_SRUN_COMM_PORT": "1", "PMI_FD": "5"}
+    request = srun("true", **variables)
+    assert request.spec.cpu_bind == ""
+    assert b"PMI_FD" not in request.environment
+    assert b"SLURM_CPU_BIND" not in request.environment
+    assert srun("true", **variables | {"SLURM_CPU_BIND": "none"}).spec.cpu_bind == "none"
 
 
 def test_mpi_default_is_for_tasks_and_not_for_launchers(srun):

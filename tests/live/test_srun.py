@@ -135,6 +135,22 @@ def test_output_files_follow_the_umask(site):
     assert site.sh("stat -c %a a.txt b0.txt c.txt").split() == ["600", "640", "600"]
 
 
+def test_soft_limits_go_with_jobs_and_steps(site):
+    show = "sh -c 'echo $(ulimit -Sn) $(ulimit -Ss) $SLURM_RLIMIT_NOFILE'"
+    assert site.sh(f"ulimit -Sn 99 -Ss 999; srun {show}") == "99 999"
+    files, stack = site.sh(f"ulimit -Sn 99 -Ss 999; srun --propagate=stack {show}").split()
+    assert (files != "99", stack) == (True, "999")
+    site.sh("ulimit -Sn 98; sbatch -W -o job.out --wrap 'ulimit -Sn'")
+    assert site.read("job.out") == "98\n"
+
+
+def test_a_cancelled_step_says_so(site):
+    with site.popen("exec srun sh -c 'echo $SLURM_JOB_ID; exec sleep 600'") as srun:
+        site.sh(f"scancel {int(srun.stdout.readline())}")
+        assert "srun: Job step aborted: Waiting up to 1 seconds" in srun.stderr.read()
+        assert srun.wait() == 143
+
+
 def test_unbuffered_output_comes_at_once_and_unchanged(site):
     task = "python -c \"print('a'); input()\""
     with site.popen(f"srun -u {task} | od -c -w2", stdin=subprocess.PIPE) as srun:

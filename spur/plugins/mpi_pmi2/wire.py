@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 8 << 10
 Message = dict[str, str]
 
 _LENGTH_BYTES = 6
-_PAIR = re.compile(r"([^=;]++)=((?:[^;]|;;)*+);")
+_PAIR = re.compile(r"([^=;]++)=((?>(?:[^;]|;;)*));")
 _TO_LINE_END = re.compile(r" (value|error_msg|message)=(.*)")
 _SPAWN, _SPAWN_END = b"mcmd=", b"endcmd\n"
 
@@ -32,13 +32,15 @@ def take(buffer: bytearray, version: int) -> Message | None:
     text = buffer[:end].decode("latin-1")
     del buffer[:end]
     if version == 2:
-        return {k: v.replace(";;", ";") for k, v in _PAIR.findall(text, _LENGTH_BYTES)}
+        message, at = {}, _LENGTH_BYTES
+        while pair := _PAIR.match(text, at):
+            message[pair[1]], at = pair[2].replace(";;", ";"), pair.end()
+        return message
     if text.startswith(_SPAWN.decode()):
         return dict(line.partition("=")[::2] for line in text.split("\n")) | {"cmd": "spawn"}
     head, *last = _TO_LINE_END.split(text[:-1], 1)
-    return dict(word.partition("=")[::2] for word in head.split()) | dict(
-        [(last[0], last[1])] if last else []
-    )
+    pairs = [word.partition("=")[::2] for word in head.split()]
+    return dict([*pairs, (last[0], last[1])] if last else pairs)
 
 
 def encode(message: Mapping[str, object], version: int) -> bytes:
