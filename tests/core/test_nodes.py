@@ -86,10 +86,10 @@ def test_a_missing_gpu_drains_the_node_with_both_counts(make_config):
     assert cluster.node("n1").node.reason == "gres/gpu count reported lower than configured (3 < 4)"
 
 
-def test_an_update_of_several_nodes_is_all_or_nothing(cluster):
+def test_an_update_that_names_an_unknown_node_changes_none(cluster):
     cluster.call(calls.UpdateNodes("n1", "DRAIN", "fan"))
     with pytest.raises(Refusal):
-        cluster.call(calls.UpdateNodes("n[1-2]", "RESUME"))
+        cluster.call(calls.UpdateNodes("n[1,9]", "RESUME"))
     cluster.crash_and_recover()
     assert cluster.node("n1").states == ("IDLE", "DRAIN")
 
