@@ -14,7 +14,7 @@ from spur.tool.asking import ask
 
 
 def print_events(job: JobRef | None, since: str, *, follow: bool, as_json: bool) -> None:
-    request, line = ReadEvents(printable(since), job), _as_json if as_json else _as_text
+    request, line = ReadEvents(since, job), _as_json if as_json else _as_text
     answer = ask(request, Events)
     if not since:  # So that a script can take its place in the stream before anything happens.
         start = {"cursor": answer.cursor(), "kind": "start"}

@@ -84,6 +84,8 @@ def events(job: str | None, since: str, follow: bool, as_json: bool) -> None:
     """Print changes to jobs and nodes as they happen, one a line, each with its cursor."""
     from spur.tool.events import print_events
 
+    if not since.isascii():
+        raise click.BadParameter("that is not a cursor", param_hint="--since")
     ref = None if job is None else _job_ref(job, "--job")
     print_events(ref, since, follow=follow, as_json=as_json)
 

@@ -5,11 +5,12 @@ import datetime
 import pytest
 
 from spur.cli.commands import sacct
+from spur.host.calls import Submit
 from spur.host.node_messages import Consumption
 from spur.host.shell.history import pages
 from spur.host.sluid import format_sluid
 from spur.host.specs import User
-from spur.testing.cluster import OWNER, ROOT
+from spur.testing.cluster import OWNER, ROOT, job_spec
 
 OTHER = User(1001, 1001, "other")
 TODAY = datetime.date.today()
@@ -91,6 +92,7 @@ PICKED = {
     "-j 6": "4_1",
     "-j 4_1,2": "2 4_1",
     "-j 4_3": "4_3",
+    "-j 4_5,4_0,4_2,4_[3-4],4_900": "4_0 4_[2-5%2]",
     "-j 4_[1,3-4]": "4_1 4_[3-4%2]",
     "-j 4 --array": "4_0 4_1 4_2 4_3 4_4 4_5",
     "-j 7 -D": "7 7",
@@ -222,6 +224,7 @@ def test_users_text_stays_text(lab):
         ("-M other", "No cluster 'other'"),
         ("--units X", "Invalid --units specification"),
         ("-j " + ",".join(map(str, range(1, 10_002))), "the limit is 10,000"),
+        ("-j " + ",".join(f"1.{step}" for step in range(300)), "the limit is 256"),
         ("7", "Unknown arguments"),
     ],
     ids=lambda text: text[:20],
@@ -249,3 +252,12 @@ def test_only_owner_and_operators_may_measure_a_job(lab):
     lab.sh("sbatch --wrap x")
     refused = lab.run("sstat -an 1", OTHER)
     assert refused == ("", "sstat: error: job 1: Access/permission denied\n", 1)
+
+
+def test_the_leader_stands_for_a_heterogeneous_job(lab):
+    lab.call(Submit((job_spec(), job_spec()), b"#!", b""), OWNER)
+    for _ in ("live", "archived"):
+        found = [lab.sh(f"sacct -XPno JobID,JobIDRaw -j {ids}") for ids in ("1", "1+1", "2")]
+        assert found == [["1+0|1", "1+1|2"], ["1+1|2"], ["1+1|2"]]
+        lab.end_step(1)
+        lab.archive()

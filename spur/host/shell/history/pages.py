@@ -58,6 +58,8 @@ class Pages:
             page = _Page(world, request, self._history)
             try:
                 return await trio.to_thread.run_sync(page.read)
+            except Refusal:
+                raise
             except Exception as error:
                 raise Refusal(ErrorCode.UNSPECIFIED, f"cannot read the history: {error}") from error
 

@@ -10,12 +10,15 @@ from msgspec.structs import replace
 
 from spur.conf import hostlist, task_ranges
 from spur.host.history import SEVERAL_TASKS, HistoryQuery, RunRecord, serial_of
-from spur.host.readings import JobChange, ReadHistory
+from spur.host.limits import check_size
+from spur.host.readings import MAX_WANTED, JobChange, ReadHistory
 from spur.host.specs import JobRef
 
 Test = Callable[[RunRecord], object]
 
-_MOST_SPANS = 8
+_MOST_REFS_TO_ONE = 256
+_WIDEST_GAP = 100
+"""Between named tasks that are fetched together."""
 _FIELDS_OF_LISTS = {
     "uids": "uid",
     "gids": "gid",
@@ -32,15 +35,30 @@ _FIELDS_OF_RANGES = {
 
 
 class NamedJobs:
+    """Raises Refusal if one job is named in so many ways that telling its runs would take long."""
+
     def __init__(self, refs: Iterable[JobRef]) -> None:
         self._by_id: defaultdict[int, list[JobRef]] = defaultdict(list)
+        self._by_task: defaultdict[int, dict[int, list[JobRef]]] = defaultdict(dict)
         for ref in dict.fromkeys(refs):
-            self._by_id[ref.sluid or ref.id].append(ref)
+            if ref.tasks.isdecimal():
+                alike = self._by_task[ref.id].setdefault(int(ref.tasks), [])
+            else:
+                alike = self._by_id[ref.sluid or ref.id]
+            alike.append(ref)
+            check_size("the list of one job's steps and ranges", len(alike), _MOST_REFS_TO_ONE)
         self._ranges = cache(lambda tasks: list(task_ranges.ranges(tasks)))
 
     def refs_to(self, run: RunRecord | JobChange) -> list[JobRef]:
         ids = {run.sluid, run.job_id, run.array_id, run.leader_id}
-        return [ref for each in ids for ref in self._by_id.get(each, ()) if self._names(ref, run)]
+        refs = [ref for each in ids for ref in self._by_id.get(each, ()) if self._names(ref, run)]
+        if not (by_task := self._by_task.get(run.array_id)):
+            return refs
+        if run.array_task is not None:
+            return refs + by_task.get(run.array_task, [])
+        ranges = self._ranges(run.array_tasks)
+        tasks = [task for task in by_task if task_ranges.has(ranges, task)]
+        return refs + [ref for task in tasks for ref in by_task[task]]
 
     def _names(self, ref: JobRef, run: RunRecord | JobChange) -> bool:
         if ref.component is not None:
@@ -55,7 +73,7 @@ class NamedJobs:
 
 
 class Selection:
-    """Raises ValueError if the request's lists cannot be read."""
+    """Raises Refusal or ValueError if the request's lists are too much."""
 
     def __init__(self, request: ReadHistory, now: float) -> None:
         self._request, self._named = request, NamedJobs(request.jobs)
@@ -70,7 +88,6 @@ class Selection:
     def query(self) -> HistoryQuery:
         request = self._request
         whole = [ref for ref in request.jobs if not (ref.tasks or ref.sluid)]
-        parts = {(ref.id, ref.tasks) for ref in request.jobs if ref.tasks}
         return HistoryQuery(
             request.after,
             self._since,
@@ -79,7 +96,7 @@ class Selection:
             request.names,
             job_ids=tuple({ref.id + (ref.component or 0) for ref in whole}),
             head_ids=tuple({ref.id for ref in whole if ref.component is None}),
-            spans=tuple({(head, *span) for head, tasks in parts for span in _spans(tasks)}),
+            spans=_spans(request.jobs),
             serials=tuple({serial_of(ref.sluid) for ref in request.jobs if ref.sluid}),
         )
 
@@ -91,7 +108,13 @@ class Selection:
         refs = self._named.refs_to(run) if run.array_tasks else ()
         if not refs or not all(ref.tasks for ref in refs):
             return run
-        named = ",".join(task_ranges.split(run.array_tasks, ref.tasks)[0] for ref in refs)
+        singles = sorted({int(ref.tasks) for ref in refs if ref.tasks.isdecimal()})
+        parts = [
+            task_ranges.split(run.array_tasks, ref.tasks)[0]
+            for ref in refs
+            if not ref.tasks.isdecimal()
+        ]
+        named = ",".join(filter(None, (hostlist.compress_numbers(singles), *parts)))
         if (tasks := task_ranges.parse(named)).isdecimal():
             return replace(run, array_task=int(tasks), array_tasks="")
         return replace(run, array_tasks=tasks)
@@ -143,7 +166,15 @@ class Selection:
 _OPERATORS = str.maketrans(dict.fromkeys("&|,*[]()", " "))
 
 
-def _spans(tasks: str) -> list[tuple[int, int]]:
-    spans = [(each[0], each[-1]) for each in task_ranges.ranges(tasks)]
-    spans = spans if len(spans) <= _MOST_SPANS else [(spans[0][0], spans[-1][1])]
-    return [*spans, (SEVERAL_TASKS, SEVERAL_TASKS)]
+def _spans(refs: Iterable[JobRef]) -> tuple[tuple[int, int, int], ...]:
+    """They cover the named tasks, and the records that stand for several."""
+    wanted = {(ref.id, each[0], each[-1]) for ref in refs for each in task_ranges.ranges(ref.tasks)}
+    wanted |= {(head, SEVERAL_TASKS, SEVERAL_TASKS) for head, _, _ in wanted}
+    spans: list[tuple[int, int, int]] = []
+    for head, first, last in sorted(wanted):
+        if spans and spans[-1][0] == head and first <= spans[-1][2] + _WIDEST_GAP:
+            _, first, end = spans.pop()
+            last = max(last, end)
+        spans.append((head, first, last))
+    check_size("the list of ranges of tasks", len(spans), 2 * MAX_WANTED)
+    return tuple(spans)
