@@ -5,6 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -18,7 +19,9 @@ from spur.conf.load import read_config
 from spur.host.calls import Submit, Submitted
 from spur.host.specs import JobSpec, Resources
 from spur.rpc.client import Client
+from spur.rpc.dial import dial
 from spur.rpc.identity import read_key, tls_context
+from spur.rpc.stream import CALLS
 
 STARTS = 100
 SUBMITS, SUBMITS_AT_ONCE, SUBMIT_ROUNDS = 5000, 256, 5
@@ -135,7 +138,9 @@ def submit_many(site: Site, spec: JobSpec, count: int) -> None:
     request, numbers = Submit((spec,), b"#!/bin/sh\n", environment), iter(range(count))
 
     async def submit_all() -> None:
-        client = Client(config, tls_context(read_key(config), server=False))
+        client = Client(
+            config, partial(dial, config, tls_context(read_key(config), server=False), CALLS)
+        )
 
         async def keep_submitting() -> None:
             for _ in numbers:

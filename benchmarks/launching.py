@@ -25,7 +25,10 @@ def draining(site: Site) -> Iterator[tuple[str, str]]:
     """From the start of sbatch until the last task's end is on record."""
     options = "-Q", "-W", "-J", "timed", "-o", os.devnull, f"--array=1-{ARRAY_TASKS}"
     times = [site.seconds("sbatch", *options, "--wrap", "true") for _ in range(ARRAYS)]
-    yield f"an array of {ARRAY_TASKS:,} trivial tasks", f"{ARRAY_TASKS / median(times):.0f} a second"
+    yield (
+        f"an array of {ARRAY_TASKS:,} trivial tasks",
+        f"{ARRAY_TASKS / median(times):.0f} a second",
+    )
 
 
 def one_step(site: Site) -> Iterator[tuple[str, str]]:

@@ -52,9 +52,12 @@ class ToFront:
     ANSWER = 2
     FAILURE = 3
     """The errno of what the front asked for."""
+    CALLS = 16
+    """In place of RUN, empty. Once the front has answered in kind, batches go both ways."""
 
 
 class FromFront:
+    CALLS = ToFront.CALLS
     EXIT = 1
     """Output, errors, exit code."""
     CHECKPOINT = 2

@@ -16,6 +16,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import msgspec
@@ -23,6 +24,7 @@ import uvloop
 
 from spur import frames
 from spur.cli import commands, discovery
+from spur.cli.bearer import relay
 from spur.cli.session import Session
 from spur.cli.users import user_of
 from spur.conf.model import Config
@@ -30,7 +32,9 @@ from spur.frames import FromFront, ToFront
 from spur.host.calls import Answer, Request
 from spur.host.specs import User
 from spur.rpc.client import Client
+from spur.rpc.dial import dial
 from spur.rpc.identity import read_key, tls_context
+from spur.rpc.stream import CALLS
 
 MAX_CONNECTIONS_PER_USER = 4096
 MAX_UNREAD_BYTES_PER_USER = 256 << 20
@@ -43,7 +47,8 @@ _log = logging.getLogger(__name__)
 class Front:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.client = Client(config, tls_context(read_key(config), server=False))
+        self.tls = tls_context(read_key(config), server=False)
+        self.client = Client(config, partial(dial, config, self.tls, CALLS))
         self.connections: Counter[int] = Counter()
         self.bytes_held: Counter[int] = Counter()
         self.short_calls = 0
@@ -103,11 +108,8 @@ class _Connection(asyncio.Protocol):
         return self._command is not None
 
     def data_received(self, data: bytes) -> None:
-        self._bytes += len(data)
-        self.front.bytes_held[self._uid] += len(data)
         try:
-            if self.front.bytes_held[self._uid] > MAX_UNREAD_BYTES_PER_USER:
-                raise ValueError("too much is being submitted at once")
+            self._hold(len(data))
             for kind, body in self._reader.feed(data):
                 self._take(kind, body)
         except ValueError as error:
@@ -122,6 +124,8 @@ class _Connection(asyncio.Protocol):
             session = _FrontSession(body, user_of(self._uid, self._gid), self)
             self._command = asyncio.create_task(self._run(session))
             self._command.add_done_callback(lambda _: self._transport.close())
+        elif kind == ToFront.CALLS and not self._command:
+            self._relay()
         elif not self.answer or self.answer.done():
             raise ValueError("unexpected message")
         elif kind == ToFront.FAILURE:
@@ -129,6 +133,20 @@ class _Connection(asyncio.Protocol):
             self.answer.set_exception(OSError(number, os.strerror(number)))
         else:
             self.answer.set_result(body)
+
+    def _relay(self) -> None:
+        """It counts as holding the largest message, for as long as it lasts."""
+        self._hold(frames.MAX_BODY_BYTES)
+        self._transport.pause_reading()
+        connection = socket.socket(fileno=os.dup(self._transport.get_extra_info("socket").fileno()))
+        self._command = asyncio.create_task(relay(self.front.config, self.front.tls, connection))
+        self._command.add_done_callback(lambda _: self._transport.close())
+
+    def _hold(self, size: int) -> None:
+        self._bytes += size
+        self.front.bytes_held[self._uid] += size
+        if self.front.bytes_held[self._uid] > MAX_UNREAD_BYTES_PER_USER:
+            raise ValueError("too much is being submitted at once")
 
     async def _run(self, session: "_FrontSession") -> None:
         try:

@@ -247,6 +247,7 @@ def resources(session: Session, values: Values) -> Resources:
         oversubscribe=sharing == "OVERSUBSCRIBE" or "oversubscribe" in values,
         overcommit="overcommit" in values,
         contiguous="contiguous" in values,
+        is_external="external" in values,
         spread="spread-job" in values,
         use_min_nodes="use-min-nodes" in values,
         distribution=values.get("distribution", Distribution()),

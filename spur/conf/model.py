@@ -53,8 +53,13 @@ class NodeConfig(Value, frozen=True):
     gres: str = ""
     reserved_cores_per_gpu: int = 0
     initial_state: str = ""
-    """DOWN, DRAIN or empty."""
+    """DOWN, DRAIN, EXTERNAL or empty."""
     reason: str = ""
+
+    @property
+    def is_external(self) -> bool:
+        """It has no daemon, and only external jobs run there."""
+        return self.initial_state == "EXTERNAL"
 
     @property
     def cores(self) -> int:
@@ -164,6 +169,14 @@ class HookSettings(Value, frozen=True):
         return self.prolog_epilog_timeout_s if own is None else own
 
 
+class TokenSettings(Value, frozen=True):
+    key: str = ""
+    jwks: str = ""
+    user_claim: str = "sun"
+    disable_creation: bool = False
+    max_lifespan_s: int = 0
+
+
 class Config(Value, frozen=True):
     path: str
     cluster_name: str = ""
@@ -197,6 +210,12 @@ class Config(Value, frozen=True):
     wait_time_s: int = 0
     private_data: tuple[str, ...] = ()
     has_basic_priority: bool = False
+    accepts_tokens: bool = False
+    tokens: TokenSettings = TokenSettings()
+    serves_metrics: bool = False
+    metrics_tokens: TokenSettings = TokenSettings()
+    metrics_users: tuple[str, ...] = ()
+    metrics_ignore_privacy: bool = False
     max_array_size: int = 1_000_001
     kill_invalid_dependents: bool = False
     requeue_exits: tuple[int, ...] = ()

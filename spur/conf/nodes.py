@@ -24,7 +24,7 @@ _hardware_count = partial(parse_count, least=1, most=MAX_CPUS)
 def _state(text: str) -> str:
     states = "UNKNOWN IDLE DOWN DRAIN FAIL FAILING CLOUD FUTURE EXTERNAL"
     state = choice(*states.split())(text)
-    if state in ("CLOUD", "FUTURE", "EXTERNAL"):
+    if state in ("CLOUD", "FUTURE"):
         raise Unsupported(Severity.NOTICE, "the node takes jobs once its spurd registers", "")
     return {"UNKNOWN": "", "IDLE": "", "FAIL": "DRAIN", "FAILING": "DRAIN"}.get(state, state)
 

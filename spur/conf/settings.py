@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from spur.conf.hostlist import expand_numbers
-from spur.conf.model import Config, HookSettings, Severity
+from spur.conf.model import Config, HookSettings, Severity, TokenSettings
 from spur.conf.schema import Key, Schema, Unhonoured, Unsupported, choice, ignored, unsafe, words
 from spur.conf.units import parse_count, parse_flag, parse_mib, parse_mib_limit
 
@@ -146,6 +146,42 @@ def _is_basic_priority(text: str) -> bool:
     return True
 
 
+def _is_one_of(name: str) -> Callable[[str], bool]:
+    """For a key that Spur takes with one plugin's name only."""
+
+    def parse(text: str) -> bool:
+        given = _plugins(name.partition("/")[0])(text)
+        if others := [each for each in given if each != name]:
+            fix = f"remove {', '.join(others)[:200]}: Spur has {name} only"
+            raise Unsupported(Severity.NOTICE, fix, name in given)
+        return name in given
+
+    return parse
+
+
+def _token_settings(text: str) -> TokenSettings:
+    fields, others = dict[str, Any](), list[str]()
+    for name, _, value in (word.partition("=") for word in words(text)):
+        if key := _TOKEN_PARAMETERS.keys.get(name.strip().lower()):
+            fields[key.field] = key.parse(value.strip() or "yes")
+        else:
+            others.append(name)
+    if others:  # Any of them might have made tokens harder to get.
+        raise Unsupported(Severity.UNSAFE, f"remove {', '.join(others)[:200]}")
+    return TokenSettings(**fields)
+
+
+_TOKEN_PARAMETERS = Schema(
+    [
+        Key("disable_token_creation", "disable_creation", parse_flag),
+        Key("jwks", "jwks"),
+        Key("jwt_key", "key"),
+        Key("max_token_lifespan", "max_lifespan_s", _positive),
+        Key("userclaimfield", "user_claim"),
+    ]
+)
+
+
 def _proctrack(text: str) -> bool:
     name = choice("CGROUP", "LINUXPROC", "PGID")(text.lower().removeprefix("proctrack/"))
     return name == "CGROUP"
@@ -168,6 +204,8 @@ SETTINGS = Schema(
         Key("AccountingStorageTRES", "accounted_tres", _accounted_tres),
         Key("AccountingStorageType", "history_type", _history_type),
         Key("AllowSpecResourcesUsage", "allows_spare_cores", parse_flag),
+        Key("AuthAltParameters", "tokens", _token_settings),
+        Key("AuthAltTypes", "accepts_tokens", _is_one_of("auth/jwt")),
         Key("ClusterName", "cluster_name", str.lower),
         Key("ControlAddr", "controller_address"),
         Key("ControlMachine", "controller_host", _controller),
@@ -201,6 +239,8 @@ SETTINGS = Schema(
         Key("MaxStepCount", "max_step_count", _positive),
         Key("MaxTasksPerNode", "max_tasks_per_node", partial(_positive, most=65533)),
         Key("MessageTimeout", "message_timeout_s", partial(_positive, most=600), "sec"),
+        Key("MetricsAuthUsers", "metrics_users", words),
+        Key("MetricsType", "serves_metrics", _is_one_of("metrics/openmetrics")),
         Key("MinJobAge", "min_job_age_s", parse_count, "sec"),
         Key("MpiDefault", "default_mpi", _default_mpi),
         Key("PriorityType", "has_basic_priority", _is_basic_priority),
@@ -222,6 +262,7 @@ SETTINGS = Schema(
         Key("SlurmUser", "slurm_user"),
         Key("SlurmctldDebug", "controller_log_level", _log_level),
         Key("SlurmctldHost", "controller_host", _controller),
+        Key("SlurmctldHttpAuthParameters", "metrics_tokens", _token_settings),
         Key("SlurmctldLogFile", "controller_log_file"),
         Key("SlurmctldPidFile", "controller_pid_file"),
         Key("SlurmctldPort", "controller_port", _controller_port),
@@ -276,35 +317,31 @@ SETTINGS = Schema(
         ignored("""
             AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost
             AccountingStorageParameters AccountingStoragePass AccountingStoragePort
-            AccountingStorageUser AccountingStoreFlags
-            AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType
-            AcctGatherNodeFreq AcctGatherProfileType AuthAltParameters AuthAltTypes
-            BatchStartTimeout BcastExclude BcastParameters BurstBufferType CertgenParameters
-            CertgenType CertmgrParameters CertmgrType CliFilterParameters CommunicationParameters
-            CompleteWait CpuFreqDef CpuFreqGovernors DataParserParameters
-            DefRuntimePlugin EioTimeout EpilogMsgTime FairShareDampeningFactor
-            FederationParameters GpuFreqDef GroupUpdateForce GroupUpdateTime HashPlugin
-            HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency
-            JobAcctGatherParams JobAcctGatherType JobCompHost JobCompLoc JobCompParams JobCompPass
-            JobCompPassScript JobCompPort JobCompType JobCompUser LaunchParameters LicenseParameters
-            Licenses LogTimeFormat MCSParameters MaxDBDMsgs MaxJobId MaxNodeCount
-            MetricsAuthUsers MetricsParameters MetricsType MpiParams NodeFeaturesPlugins
-            OverTimeLimit PrEpParameters PrEpPlugins PreemptExemptTime PreemptMode PreemptParameters
-            PreemptType PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags
-            PriorityMaxAge PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin
+            AccountingStorageUser AccountingStoreFlags AcctGatherEnergyType AcctGatherFilesystemType
+            AcctGatherInterconnectType AcctGatherNodeFreq AcctGatherProfileType BatchStartTimeout
+            BcastExclude BcastParameters BurstBufferType CertgenParameters CertgenType
+            CertmgrParameters CertmgrType CliFilterParameters CommunicationParameters CompleteWait
+            CpuFreqDef CpuFreqGovernors DataParserParameters DefRuntimePlugin EioTimeout
+            EpilogMsgTime FairShareDampeningFactor FederationParameters GpuFreqDef GroupUpdateForce
+            GroupUpdateTime HashPlugin HttpParserType InactiveLimit InteractiveStepOptions
+            JobAcctGatherFrequency JobAcctGatherParams JobAcctGatherType JobCompHost JobCompLoc
+            JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompType JobCompUser
+            LaunchParameters LicenseParameters Licenses LogTimeFormat MCSParameters MaxDBDMsgs
+            MaxJobId MaxNodeCount MpiParams NodeFeaturesPlugins OverTimeLimit PrEpParameters
+            PrEpPlugins PreemptExemptTime PreemptMode PreemptParameters PreemptType
+            PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge
+            PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin
             PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare
             PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES
-            PropagatePrioProcess RebootProgram
-            ReconfigFlags ResumeFailProgram ResumeProgram ResumeRate
-            ResumeTimeout ResvEpilog ResvOverRun ResvProlog SchedulerTimeSlice ScronParameters
-            SerializerParameters SerializerPlugins SlurmSchedLogFile SlurmSchedLogLevel
-            SlurmctldHttpAuthParameters SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg
-            SlurmctldSyslogDebug SlurmdHttpAuthParameters SlurmdSyslogDebug
-            SlurmrestdHttpAuthParameters SlurmrestdParameters SlurmstepdParameters SuspendExcNodes
-            SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTimeout
-            SwitchParameters TCPTimeout TaskPluginParam TopologyParam TopologyPlugin
-            TrackWCKey UnkillableStepProgram UnkillableStepTimeout UrlParserType
-            X11Parameters
+            PropagatePrioProcess RebootProgram ReconfigFlags ResumeFailProgram ResumeProgram
+            ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog SchedulerTimeSlice
+            ScronParameters SerializerParameters SerializerPlugins SlurmSchedLogFile
+            SlurmSchedLogLevel SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug
+            SlurmdHttpAuthParameters SlurmdSyslogDebug SlurmrestdHttpAuthParameters
+            SlurmrestdParameters SlurmstepdParameters SuspendExcNodes SuspendExcParts
+            SuspendExcStates SuspendProgram SuspendRate SuspendTimeout SwitchParameters TCPTimeout
+            TaskPluginParam TopologyParam TopologyPlugin TrackWCKey UnkillableStepProgram
+            UnkillableStepTimeout UrlParserType X11Parameters
         """),
     ],
 )
@@ -313,6 +350,7 @@ PARAMETER_LISTS = {
     "DependencyParameters": Schema(
         [Key("kill_invalid_depend", "kill_invalid_dependents", parse_flag)]
     ),
+    "MetricsParameters": Schema([Key("ignore_private_data", "metrics_ignore_privacy", parse_flag)]),
     "SchedulerParameters": Schema(
         [
             Key("bf_max_job_test", "backfill_depth", partial(_positive, most=1_000_000)),
@@ -335,7 +373,17 @@ PARAMETER_LISTS = {
 """Keys whose value is itself a list of `name[=value]`."""
 
 
+def _shown_token_settings(settings: TokenSettings) -> str:
+    values = ((key, getattr(settings, key.field)) for key in _TOKEN_PARAMETERS.keys.values())
+    unset = TokenSettings()
+    return ",".join(f"{k.name}={_shown(v)}" for k, v in values if v != getattr(unset, k.field))
+
+
 _SHOWN_AS: dict[str, Callable[[Any], str]] = {
+    "AuthAltParameters": _shown_token_settings,
+    "AuthAltTypes": lambda is_on: "auth/jwt" * is_on,
+    "MetricsType": lambda is_on: "metrics/openmetrics" * is_on,
+    "SlurmctldHttpAuthParameters": _shown_token_settings,
     "PriorityType": lambda is_basic: "priority/basic" * is_basic,
     "ProctrackType": lambda by_cgroup: "proctrack/" + ("cgroup" if by_cgroup else "linuxproc"),
     "SrunPortRange": "{0[0]}-{0[1]}".format,

@@ -8,13 +8,14 @@ import signal
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import trio
 import uvloop
 
 from spur.cli.users import user_of
-from spur.conf.model import Config
+from spur.conf.model import Config, TokenSettings
 from spur.daemons import common
 from spur.daemons.common import Daemon, find_user
 from spur.daemons.guest import run_trio
@@ -34,6 +35,7 @@ from spur.host.shell.reload import UnusableHooks, load_hooks
 from spur.host.shell.saved_state import SavedState
 from spur.rpc.identity import read_key, tls_context
 from spur.rpc.server import Server, listen
+from spur.rpc.tokens import Tokens
 
 _log = logging.getLogger(__name__)
 
@@ -101,7 +103,11 @@ async def _run(
             _log.info("serving cluster %s with %d jobs", config.cluster_name, len(rows.jobs))
             del rows
             calm_garbage_collector()
-            servers.append(Server(config, controller.post, listener, tls))
+            tokens = (
+                Tokens(config, config.tokens, setup.operators) if config.accepts_tokens else None
+            )
+            http = _metrics(config, controller, setup, tokens) if config.serves_metrics else None
+            servers.append(Server(config, controller.post, listener, tls, tokens, http))
             hangup = Call(0, user_of(os.geteuid(), os.getegid()), Reconfigure())
             loop.add_signal_handler(signal.SIGHUP, controller.post, Called(_Hangup(), hangup))
             daemon.announce(config.controller_pid_file)
@@ -111,6 +117,16 @@ async def _run(
     for server in servers:
         await server.flush()
     keeper.cancel()
+
+
+def _metrics(
+    config: Config, controller: Controller, setup: Setup, tokens: Tokens | None
+) -> Callable[[socket.socket], None]:
+    from spur.daemons.metrics import MetricsServer
+
+    if config.metrics_tokens != TokenSettings():
+        tokens = Tokens(config, config.metrics_tokens, setup.operators)
+    return MetricsServer(config, controller.post, tokens, setup.operators).serve
 
 
 def _prepare_history(history: History, saved: SavedState, *, discard: bool) -> None:

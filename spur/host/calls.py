@@ -9,6 +9,7 @@ from spur.host.readings import ReadingAnswer, ReadingRequest
 from spur.host.records import Job, Node, Partition, Step
 from spur.host.specs import JobRef as JobRef
 from spur.host.specs import JobSpec, StepSpec, User
+from spur.host.statistics import Statistics
 from spur.host.views import JobRequest
 
 
@@ -116,6 +117,19 @@ class Shutdown(Tagged, frozen=True):
     nodes_too: bool
 
 
+class WhoAmI(Tagged, frozen=True):
+    pass
+
+
+class IssueToken(Tagged, frozen=True):
+    user_name: str = ""
+    lifespan_s: int = 0
+
+
+class ShowStatistics(Tagged, frozen=True):
+    reset: bool = False
+
+
 class Ping(Tagged, frozen=True):
     pass
 
@@ -189,9 +203,29 @@ Mutation = (
     Submit | CreateStep | EndAllocation | JobControl | UpdateNodes | UpdatePartition | UnstickHooks
 )
 Query = Ping | ShowConfig | ShowVariables | ShowScript | ListJobs | ListNodes | ListHooks
-Errand = Reconfigure | RecallHooks | ReadingRequest
+Errand = ShowStatistics | Reconfigure | RecallHooks | ReadingRequest
 """These need files, so the shell answers them."""
-Request = Mutation | Query | Explain | Errand | WaitForJob | WaitForStep | Shutdown | Abandon
+AboutTokens = WhoAmI | IssueToken
+"""The listener answers these."""
+Request = (
+    AboutTokens
+    | Mutation
+    | Query
+    | Explain
+    | Errand
+    | WaitForJob
+    | WaitForStep
+    | Shutdown
+    | Abandon
+)
+
+
+class Bearer(Value, frozen=True):
+    """In place of the user, in a call from someone who holds no key."""
+
+    token: str
+    user_name: str = ""
+    """Whom an administrator acts for."""
 
 
 class Call(Value, frozen=True):
@@ -234,6 +268,14 @@ class Verdicts(Tagged, frozen=True):
 
 class Settings(Tagged, frozen=True):
     values: dict[str, str]
+
+
+class Identity(Tagged, frozen=True):
+    user: User
+
+
+class Token(Tagged, frozen=True):
+    text: str
 
 
 class Variables(Tagged, frozen=True):
@@ -345,6 +387,9 @@ Answer = (
     | StepCreated
     | Verdicts
     | Settings
+    | Identity
+    | Token
+    | Statistics
     | Variables
     | BatchScript
     | ReadingAnswer

@@ -18,6 +18,7 @@ class ErrorCode(enum.IntEnum):
     UNSPECIFIED = -1, "Unspecified error"
     BUSY = 11, "Resource temporarily unavailable"
     NO_SPACE = 28, "No space left on device"
+    AUTHENTICATION = 1007, "Protocol authentication error"
     NO_CONTROLLER = 1800, "Unable to contact slurm controller (connect failure)"
     INVALID_PARTITION = 2000, "Invalid partition name specified"
     NO_DEFAULT_PARTITION = 2001, "No partition specified or system default partition"
@@ -71,6 +72,8 @@ class ErrorCode(enum.IntEnum):
     NOT_SUSPENDED = 2087, "Job is not suspended"
     INTERNAL = 2090, "Slurm internal error, contact system administrator"
     INVALID_NICE = 2123, "Invalid --nice value"
+    INVALID_EXTERNAL_JOB = 2189, "Invalid configuration for external job"
+    NO_TOKEN = 6009, "Unable to generate token"
     LUA_ERROR = 7405, "Lua function execution failed due to runtime error"
     NO_TIME_LIMIT = 8000, "Time limit specification required, but not provided"
 

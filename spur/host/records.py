@@ -214,7 +214,7 @@ class Job(Value, frozen=True):
 
     @property
     def is_batch(self) -> bool:
-        return self.spec.step is None and not self.spec.is_allocation
+        return self.spec.is_batch
 
     @property
     def is_active(self) -> bool:

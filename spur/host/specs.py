@@ -82,6 +82,8 @@ class Resources(Value, frozen=True, cache_hash=True):
     spare_cores: int | None = None
     """Left to the system on each node, of which the job takes all the rest."""
     spare_threads: int | None = None
+    is_external: bool = False
+    """The job only holds resources, and may have EXTERNAL nodes. Nothing runs on a node."""
 
     @property
     def asks_for_devices(self) -> bool:
@@ -184,3 +186,7 @@ class JobSpec(Value, frozen=True):
     submit_host: str = ""
     submit_dir: str = ""
     submit_session: int = 0
+
+    @property
+    def is_batch(self) -> bool:
+        return self.step is None and not self.is_allocation and not self.resources.is_external

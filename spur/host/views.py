@@ -16,11 +16,11 @@ from spur.host.specs import MAIL_EVENTS, User
 
 MAX_MESSAGE_LINES = 100
 
-_TEXT = Annotated[str, Meta(pattern=r"^[^\x00\ud800-\udfff]*$")]
-_COUNT = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
+TEXT = Annotated[str, Meta(pattern=r"^[^\x00\ud800-\udfff]*$")]
+COUNT = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
 _SIZE = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 # These hold only for what a gate sets. What a user has asked for must always reach a hook.
-_RANGES: dict[str, Any] = {
+RANGES: dict[str, Any] = {
     **dict.fromkeys(("time_limit_min", "priority"), Annotated[int, Meta(ge=1, le=UNLIMITED)]),
     **dict.fromkeys(("memory_per_node_mib", "memory_per_cpu_mib"), _SIZE),
     **dict.fromkeys(("spare_cores", "spare_threads", "tmp_disk_mib"), _SIZE),
@@ -264,11 +264,11 @@ class StepView(Value, frozen=True):
     user: User
 
 
-_BY_TYPE = {str | None: _TEXT, int | None: _COUNT}
+_BY_TYPE = {str | None: TEXT, int | None: COUNT}
 _Checked = msgspec.defstruct(
     "Checked",
     [
-        (f.name, Optional[_RANGES.get(f.name) or _BY_TYPE.get(f.type, f.type)], None)  # noqa: UP045
+        (f.name, Optional[RANGES.get(f.name) or _BY_TYPE.get(f.type, f.type)], None)  # noqa: UP045
         for f in msgspec.structs.fields(JobRequest)
     ],
 )

@@ -2,17 +2,19 @@
 
 import asyncio
 import itertools
-import ssl
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from typing import cast
 
 import msgspec
 
 from spur.conf.model import Config
-from spur.host.calls import Abandon, Answer, Call, Listing, Ping, Reply, Request
+from spur.host.calls import Abandon, Answer, Bearer, Call, Listing, Ping, Reply, Request
 from spur.host.errors import Unreachable
 from spur.host.specs import User
-from spur.rpc.dial import ConnectionLost, dial
-from spur.rpc.stream import CALLS, BatchStream
+from spur.rpc.dial import ConnectionLost
+from spur.rpc.stream import BatchStream
 
 _REDIAL_S = 0.05
 _LONGEST_REDIAL_S = 0.5
@@ -29,8 +31,10 @@ class _OpenCall:
 
 
 class Client:
-    def __init__(self, config: Config, tls: ssl.SSLContext) -> None:
-        self._config, self._tls = config, tls
+    def __init__(
+        self, config: Config, connect: Callable[[], AbstractAsyncContextManager[BatchStream]]
+    ) -> None:
+        self._config, self._connect = config, connect
         self._ids = itertools.count()
         self._open: dict[int, _OpenCall] = {}
         self._stream: BatchStream | None = None
@@ -38,10 +42,10 @@ class Client:
         self._last_problem = ""
 
     async def call(
-        self, user: User, request: Request, token: bytes = b"", *, patient: bool = False
+        self, who: User | Bearer, request: Request, token: bytes = b"", *, patient: bool = False
     ) -> Answer:
         """Raises Unreachable after MessageTimeout, unless `patient`."""
-        loop = asyncio.get_running_loop()
+        loop, user = asyncio.get_running_loop(), cast(User, who)  # It is only encoded.
         call = Call(next(self._ids), user, request, token)
         # Encoded here, so that one that cannot be fails alone and not with the shared stream.
         opened = _OpenCall(call, msgspec.Raw(msgspec.msgpack.encode(call)), loop.create_future())
@@ -74,7 +78,7 @@ class Client:
         delay_s = 0.0
         while self._open:
             try:
-                async with dial(self._config, self._tls, CALLS) as stream:
+                async with self._connect() as stream:
                     self._stream, delay_s = stream, 0
                     for opened in self._open.values():
                         self._send(stream, opened)

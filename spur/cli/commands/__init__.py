@@ -10,6 +10,7 @@ NAMES = (
     "sbatch",
     "scancel",
     "scontrol",
+    "sdiag",
     "sinfo",
     "spur",
     "squeue",

@@ -34,6 +34,7 @@ OPTIONS = Table(
         Option("-a --array=TASKS", "run once for each, as in 0-99:2%10", str, "SBATCH_ARRAY_INX"),
         Option("--kill-on-invalid-dep=yes|no", "cancel it if a dependency fails", parse_flag),
         Option("--wait-all-nodes=0|1", "no job starts before all its nodes are ready", parse_flag),
+        Option("--external", "only hold resources, which may be on EXTERNAL nodes"),
         Option("--ignore-pbs", "do not read #PBS lines", variable="SBATCH_IGNORE_PBS"),
         Option("--no-requeue", "never run the job a second time", variable="SBATCH_NO_REQUEUE"),
         Option("--parsable", "print only the job id"),
@@ -49,8 +50,8 @@ OPTIONS = Table(
 
 # What a component of a heterogeneous job takes over from the one before it.
 _INHERITED = """
-    account begin chdir comment deadline hold job-name kill-on-invalid-dep mem mem-per-cpu nice
-    no-requeue priority qos requeue signal time wckey
+    account begin chdir comment deadline dependency hold job-name kill-on-invalid-dep mem
+    mem-per-cpu nice no-requeue priority qos requeue signal time wckey
 """.split()  # noqa: SIM905
 
 
@@ -61,11 +62,11 @@ async def main(session: Session) -> int:
     if OPTIONS.print_help(session, command_line[0]) or print_gres_help(session, command_line[0]):
         return 0
     script, name = await _read_script(session, command_line, operands)
-    components = _merge(session, _read_header(session, script, name, command_line[0]), command_line)
+    components = merge(session, read_header(session, script, name, command_line[0]), command_line)
     first, *others = [await with_listed_hosts(session, values) for values in components]
     specs = (
-        _spec(session, first, name, operands),
-        *(_spec(session, v, name, operands[:1]) for v in others),
+        batch_spec(session, first, name, operands),
+        *(batch_spec(session, v, name, operands[:1]) for v in others),
     )
     if "verbose" in first:
         for values in components:
@@ -116,7 +117,13 @@ async def _read_script(
     session: Session, command_line: list[Values], operands: list[str]
 ) -> tuple[bytes, str]:
     """The script, and the name that the job has by default."""
-    if wrapped := [values["wrap"] for values in command_line if "wrap" in values]:
+    wrapped = [values["wrap"] for values in command_line if "wrap" in values]
+    if "external" in command_line[0]:
+        if operands or wrapped:
+            given = "Script arguments" if operands else "--wrap option"
+            raise Failure(f"{given} not permitted with --external option")
+        return b"", "sbatch"
+    if wrapped:
         if operands:
             raise Failure("Script arguments not permitted with --wrap option")
         return f"#!/bin/sh\n{wrapped[-1]}\n".encode(errors="surrogateescape"), "wrap"
@@ -127,6 +134,11 @@ async def _read_script(
         raise Failure(
             f"Unable to open file {path or 'on standard input'}: {error.strerror}"
         ) from None
+    check_script(script, most)
+    return script, os.path.basename(path) if path else "sbatch"
+
+
+def check_script(script: bytes, most: int) -> None:
     if not script.strip():
         raise Failure("Batch script is empty!")
     if len(script) > most:
@@ -137,10 +149,9 @@ async def _read_script(
         raise Failure("This does not look like a batch script. Start it with a line like #!/bin/sh")
     if b"\r\n" in script or b"\r" in script.partition(b"\n")[0]:
         raise Failure("Batch script contains DOS line breaks (\\r\\n): convert it with dos2unix")
-    return script, os.path.basename(path) if path else "sbatch"
 
 
-def _read_header(session: Session, script: bytes, name: str, given: Values) -> list[Values]:
+def read_header(session: Session, script: bytes, name: str, given: Values) -> list[Values]:
     header = []
     components = directives.sbatch_words(script, name, session.warn)
     _check_extent(len(components), sum(map(len, components)))
@@ -155,7 +166,7 @@ def _read_header(session: Session, script: bytes, name: str, given: Values) -> l
     return header
 
 
-def _merge(session: Session, header: list[Values], command_line: list[Values]) -> list[Values]:
+def merge(session: Session, header: list[Values], command_line: list[Values]) -> list[Values]:
     """The command line beats SBATCH_* variables, which beat the script."""
     variables, components = OPTIONS.from_environment(session), [Values()]
     for index in range(max(len(header), len(command_line))):
@@ -165,7 +176,7 @@ def _merge(session: Session, header: list[Values], command_line: list[Values]) -
     return components[1:]
 
 
-def _spec(session: Session, values: Values, name: str, operands: list[str]) -> JobSpec:
+def batch_spec(session: Session, values: Values, name: str, operands: list[str]) -> JobSpec:
     requeue = [option == "requeue" for option in values if option in ("requeue", "no-requeue")]
     script = Script(
         arguments=tuple(word.encode(errors="surrogateescape") for word in operands[1:]),

@@ -54,9 +54,9 @@ async def main(session: Session) -> int:
     has_filter = not job_filter.FILTERS.isdisjoint(values)
     if not refs and not has_filter:
         raise Failure("No job identification provided")
-    request = _request(values, refs)
+    request = request_for(values, refs)
     try:
-        targets = await _filtered(session, values, refs, request) if has_filter else refs
+        targets = await filtered(session, values, refs, request) if has_filter else refs
         verdicts = await session.control(lambda jobs: replace(request, jobs=jobs), targets)
     except Refusal as refusal:
         raise session.fail("scancel: error: Kill job error: ", refusal) from None
@@ -85,7 +85,7 @@ def _ref(word: str) -> JobRef:
         raise Failure(f"Invalid job id {word[:64]}") from None
 
 
-async def _filtered(
+async def filtered(
     session: Session, values: Values, refs: list[JobRef], request: Cancel | Signal
 ) -> list[JobRef]:
     uids = job_filter.chosen_uids(session, values)
@@ -114,7 +114,7 @@ async def _filtered(
     return list(dict.fromkeys(targets))
 
 
-def _request(values: Values, refs: list[JobRef]) -> Cancel | Signal:
+def request_for(values: Values, refs: list[JobRef]) -> Cancel | Signal:
     """With no jobs in it yet. SIGKILL for a whole job cancels it."""
     number = values.get("signal")
     if not number or (number == signal.SIGKILL and all(ref.step_id is None for ref in refs)):

@@ -98,10 +98,10 @@ class NodeFields:
             spread("X", "Sockets", "SOCKETS", lambda n: n.node.config.sockets),
             spread("Y", "Cores", "CORES", lambda n: n.node.config.cores_per_socket),
             spread("Z", "Threads", "THREADS", lambda n: n.node.config.threads_per_core),
-            Field("A", "NodeAI", "NODES(A/I)", lambda line: _slashed(_node_counts(line)[:2])),
-            Field("C", "CPUsState", "CPUS(A/I/O/T)", lambda line: _slashed(_cpu_counts(line))),
+            Field("A", "NodeAI", "NODES(A/I)", lambda line: _slashed(node_counts(line)[:2])),
+            Field("C", "CPUsState", "CPUS(A/I/O/T)", lambda line: _slashed(cpu_counts(line))),
             Field("D", "Nodes", "NODES", lambda line: len(line.nodes)),
-            Field("F", "NodeAIOT", "NODES(A/I/O/T)", lambda line: _slashed(_node_counts(line))),
+            Field("F", "NodeAIOT", "NODES(A/I/O/T)", lambda line: _slashed(node_counts(line))),
             Field(
                 "N",
                 "NodeList",
@@ -183,13 +183,13 @@ def _node_list(line: Line) -> str:
     return hostlist.compress([status.node.config.name for status in line.nodes])
 
 
-def _node_counts(line: Line) -> tuple[int, ...]:
+def node_counts(line: Line) -> tuple[int, ...]:
     busy = sum(node_states.is_busy(status.states) for status in line.nodes)
-    idle = sum(status.states == ("IDLE",) for status in line.nodes)
+    idle = sum(status.states in (("IDLE",), ("IDLE", "EXTERNAL")) for status in line.nodes)
     return busy, idle, len(line.nodes) - busy - idle, len(line.nodes)
 
 
-def _cpu_counts(line: Line) -> tuple[int, ...]:
+def cpu_counts(line: Line) -> tuple[int, ...]:
     used = sum(status.cpus_in_use for status in line.nodes)
     total = sum(status.node.config.cpus for status in line.nodes)
     in_service = (each for each in line.nodes if not node_states.is_out_of_service(each.states))

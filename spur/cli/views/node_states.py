@@ -13,7 +13,7 @@ States = tuple[str, ...]
 # The later ones are Slurm's states that no node of Spur's is ever in: they match none.
 NAMES = """
     unknown down idle allocated mixed drained draining drain completing invalid_reg not_responding
-    future blocked cloud dynamic_future dynamic_norm external fail maintenance planned power_down
+    external future blocked cloud dynamic_future dynamic_norm fail maintenance planned power_down
     power_up powered_down powering_down powering_up reboot_issued reboot_requested reserved
 """.split()  # noqa: SIM905
 

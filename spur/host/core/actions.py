@@ -21,7 +21,7 @@ _REASON_LENGTH = 400
 
 def begin(world: World, job: Job, *, on_nodes: bool = False) -> bool:
     """Whether there is anything to start."""
-    if not world.plan.at_start:
+    if not world.plan.at_start or (on_nodes and job.spec.resources.is_external):
         return False
     places = [share.node for share in job.allocation] if on_nodes else [""]
     for name in world.plan.at_start:
@@ -63,7 +63,8 @@ def release(world: World, job: Job) -> bool:
             for action in owing:
                 _fall_due(world, action, view)
             for name in world.plan.at_end:
-                owe(world, name, job.sluid, view)
+                if not (world.plan.rules[name].on_nodes and job.spec.resources.is_external):
+                    owe(world, name, job.sluid, view)
         if job.sluid in world.state.holding:
             world.state.jobs[job.id] = replace(job, stage=Stage.RELEASED)
     return job.sluid not in world.state.holding

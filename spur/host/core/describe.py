@@ -57,7 +57,7 @@ def origin(spec: JobSpec, component: int | None) -> Origin:
         spec.submit_session,
         spec.command or None,
         spec.script.arguments,
-        spec.step is None and not spec.is_allocation,
+        spec.is_batch,
         component,
     )
 

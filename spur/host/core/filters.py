@@ -30,6 +30,8 @@ def filters_of(world: World, asked: Resources, route: Route) -> Iterator[tuple[s
         named = world.nodes_named(asked.required_nodes)  # Refuses one that has gone.
         if not route.demand.required_nodes:
             yield "--nodelist", named
+    if world.external and not asked.is_external:
+        yield "State=EXTERNAL", ~world.external
     if asked.excluded_nodes:
         yield "--exclude", ~world.nodes_named(asked.excluded_nodes)
     if asked.sockets_per_node:

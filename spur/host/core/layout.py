@@ -204,7 +204,7 @@ class _Layout:
             return ranks
         counts = list(map(len, ranks))
         if how.over_nodes == "PLANE":
-            return deal(count, counts, how.plane)
+            return deal(count, counts, how.plane or 1)
         if (
             "CR_PACK_NODES" in self._world.config.select_parameters
             if how.pack is None

@@ -58,7 +58,7 @@ def reported(world: World, peer: Hashable, report: Report) -> None:
 
 
 def restart_timeout(world: World, name: str) -> None:
-    timeout_s = world.config.node_timeout_s
+    timeout_s = world.config.node_timeout_s * (not world.state.nodes[name].config.is_external)
     world.node_timers.set(name, world.now + timeout_s if timeout_s else NEVER)
 
 
@@ -157,8 +157,8 @@ def _write_off_if_lost(world: World, name: str) -> None:
 
 def _register(world: World, peer: Hashable, report: Register) -> None:
     name = report.name
-    if name not in world.hardware.index:
-        error = f"the controller's slurm.conf has no node {name}"
+    if name not in world.hardware.index or world.state.nodes[name].config.is_external:
+        error = f"the controller's slurm.conf has no node {name}, or has it as EXTERNAL"
         world.effects.append(Send(peer, Stop(error)))
         return
     if (old := world.links.get(name)) and old.peer != peer:

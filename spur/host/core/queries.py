@@ -175,12 +175,13 @@ def _status(world: World, name: str) -> NodeStatus:
     elif cpus:
         base = "ALLOCATED" if cpus >= node.config.cpus else "MIXED"
     else:
-        base = "IDLE" if link else "UNKNOWN"
+        base = "IDLE" if link or node.config.is_external else "UNKNOWN"
     flags = {
         "COMPLETING": len(active) < len(holdings) or world.bookings.held >> index & 1,
         "DRAIN": node.is_drained,
         "INVALID_REG": node.invalid,
-        "NOT_RESPONDING": not link,
+        "EXTERNAL": node.config.is_external,
+        "NOT_RESPONDING": not link and not node.config.is_external,
     }
     gres, gres_in_use = world.describe_node_devices(node.devices, used.devices, used.amounts)
     has_reserved = node.config.reserved_cores_per_gpu

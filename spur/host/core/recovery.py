@@ -5,11 +5,12 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from spur.host.core import actions, endings, inventory, mail, nodes, past
+from spur.host.core import actions, endings, inventory, mail, nodes, past, service
 from spur.host.core.notices import Notices
 from spur.host.core.routes import plain_route
 from spur.host.core.state import State
 from spur.host.core.world import Setup, World
+from spur.host.devices import members
 from spur.host.errors import PluginFault, Refusal
 from spur.host.records import Changes, Job, Node, Partition, Phase, Route, Service
 from spur.host.specs import Resources
@@ -48,6 +49,8 @@ def recover(setup: Setup, rows: Changes, now: float) -> World:
         nodes.restart_timeout(world, name)
     were_up = (n for n in state.nodes.rows.values() if n.incarnation and n.service is Service.UP)
     world.expected = world.hardware.mask(node.name for node in were_up)
+    for index in members(world.external):
+        service.refresh(world, world.hardware.nodes[index].name)
     world.ledger.announce()
     world.idle_ledger.announce()
     return world
@@ -60,7 +63,7 @@ def _apply_nodes(setup: Setup, state: State, now: float) -> None:
         stored = state.nodes.get(config.name)
         node = inventory.as_configured(stored or Node(config), config, setup.config, setup.hooks)
         is_new_wish = not stored or stored.config.initial_state != config.initial_state
-        if config.initial_state and is_new_wish:
+        if config.initial_state and is_new_wish and not config.is_external:
             service, user = Service[config.initial_state], setup.config.slurm_user
             reason = config.reason or "Set in slurm.conf"
             node = replace(node, service=service, reason=reason, reason_user=user, reason_at=now)

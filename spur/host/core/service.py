@@ -42,7 +42,7 @@ def refresh(world: World, name: str) -> None:
     """Bring what follows from a node's row and connection up to date."""
     index, link = world.hardware.index[name], world.links.get(name)
     is_up = world.state.nodes[name].service is Service.UP
-    is_ready = bool(is_up and link and not link.strays)
+    is_ready = bool(is_up and (not link.strays if link else world.external >> index & 1))
     world.node_statuses[index] = None
     was_expected = world.expected >> index & 1
     if was_expected and (link or not is_up):

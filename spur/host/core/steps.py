@@ -30,7 +30,7 @@ _WHERE = ("min_nodes", "max_nodes", "tasks", "tasks_per_node", "required_nodes",
 
 def launch_job(world: World, job: Job) -> None:
     """Start what the job was submitted to run: its script, or the step of its srun."""
-    if job.spec.is_allocation:
+    if job.spec.is_allocation or job.spec.resources.is_external:
         return
     if job.spec.step is None:
         first = job.allocation[0]
@@ -60,6 +60,8 @@ def launch_job(world: World, job: Job) -> None:
 def create_step(world: World, user: User, job: Job, request: CreateStep) -> StepCreated:
     if user.uid != job.user.uid:
         raise Refusal(ErrorCode.ACCESS_DENIED)
+    if job.spec.resources.is_external:
+        raise Refusal(ErrorCode.NOT_SUPPORTED, "an external job has no steps")
     if job.phase is Phase.PENDING:
         raise Refusal(ErrorCode.JOB_PENDING)
     if job.phase is Phase.CONFIGURING or job.state == "SUSPENDED":

@@ -80,7 +80,7 @@ def checked_jobs(
             world.now,
             program,
             environment,
-            requeueable=requeue and spec.step is None and not spec.is_allocation,
+            requeueable=requeue and spec.is_batch,
             group=ids if len(ids) > 1 else (),
             hold=hold,
             reason=f"JobHeld{hold.name.title()}" if hold else "Priority",
@@ -126,14 +126,21 @@ def check_spec(spec: JobSpec) -> None:
     limits.check_spec_sizes(spec)
     if spec.mail_user and not _ADDRESSES.fullmatch(spec.mail_user):
         raise Refusal(ErrorCode.INVALID_USER, f"{spec.mail_user[:100]!r} is not a mail address")
-    if not spec.work_dir.startswith("/"):
+    if not spec.work_dir.startswith("/") and not spec.resources.is_external:
         raise Refusal(ErrorCode.UNSPECIFIED, "the working directory must be an absolute path")
 
 
 def _check_contents(world: World, request: Submit) -> None:
     check_payload(world, request.program, request.environment)
-    for spec in request.specs:
+    for number, spec in enumerate(request.specs):
         check_spec(spec)
+        if request.specs[0].resources.is_external and not spec.resources.is_external:
+            detail = f"{number}: non-external component cannot follow an external hetjob leader"
+            raise Refusal(ErrorCode.INVALID_EXTERNAL_JOB, detail)
+    if not request.specs:
+        raise Refusal(ErrorCode.NO_SIZE)
+    if request.specs[0].resources.is_external and request.program:
+        raise Refusal(ErrorCode.INVALID_EXTERNAL_JOB, "an external job has no script")
 
 
 def _honoured(world: World, spec: JobSpec, warnings: dict[str, None]) -> JobSpec:

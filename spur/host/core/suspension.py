@@ -34,7 +34,7 @@ def set_suspended(world: World, member: Job, is_suspended: bool) -> None:
 
 def _check_nodes(world: World, job: Job, is_suspended: bool) -> None:
     for share in job.allocation:
-        if share.node not in world.links:
+        if share.node not in world.links and not job.spec.resources.is_external:
             raise Refusal(ErrorCode.TRY_AGAIN, f"node {share.node} is not responding")
         holdings = world.bookings.on_node[world.hardware.index[share.node]]
         for other in () if is_suspended else holdings.values():

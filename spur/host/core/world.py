@@ -100,6 +100,7 @@ class World:
         self.expected = 0
         """Nodes that were up before this start and have not called yet. Jobs wait for them."""
 
+        self.external = self.hardware.mask(n.name for n in self.config.nodes if n.is_external)
         self.partition_nodes = {p.name: self.hardware.mask(p.nodes) for p in self.config.partitions}
         featured = defaultdict(list)
         for node in self.config.nodes:

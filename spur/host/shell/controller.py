@@ -41,6 +41,7 @@ from spur.host.runner.runner import HookRunner
 from spur.host.shell.change_watcher import ChangeWatcher
 from spur.host.shell.errands import Errands
 from spur.host.shell.history.archiver import Archiver
+from spur.host.shell.meter import Meter
 from spur.host.shell.saved_state import SavedState
 from spur.host.store import StoreError, StoreFull
 
@@ -77,13 +78,16 @@ class Controller:
         self._setup = setup._replace(keeps_history=history is not None)
         self._saved, self._runner = saved, runner
         self._caught_up = trio.lowlevel.ParkingLot()
+        self._meter = Meter(time.time())
         saved.event_log.load(saved.journal.last)
         self._start_core(rows)
         self._post, self._inbox = trio.open_memory_channel[Event](math.inf)
         self._unanswered: dict[Hashable, dict[int, Called]] = {}
         self._nodes: set[Hashable] = set()
         self._last_commit_s = 0.0
-        self._errands = Errands(runner, saved, history, self._committed_world, self._reconfigure)
+        self._errands = Errands(
+            runner, saved, history, self._meter, self._committed_world, self._reconfigure
+        )
         self._errand_scopes: dict[Hashable, dict[int, trio.CancelScope]] = {}
         self._archiver = history and Archiver(history, self._committed_world, self.post)
 
@@ -128,7 +132,9 @@ class Controller:
     async def _step(self, events: list[Event], hook_calls: Dispatcher) -> bool:
         journal = self._saved.journal
         journal.advance_snapshot(self._core.world.state.rewrite_in_slices)
+        start = time.monotonic()
         changes, effects = self._core.step(events, time.time())
+        self._meter.cycles.add(time.monotonic() - start)
         if changes or journal.is_in_snapshot:
             await self._commit(changes or Changes())
         self._catch_up()
@@ -138,6 +144,7 @@ class Controller:
             self._carry_out(effect, hook_calls)
         if records := [e for e in effects if isinstance(e, CallRecord) and e.result.started_at]:
             self._saved.call_log.append(records)
+            self._meter.count_hooks(records)
         return not any(isinstance(effect, Exit) for effect in effects)
 
     async def _commit(self, changes: Changes) -> None:
@@ -151,6 +158,7 @@ class Controller:
             await trio.to_thread.run_sync(self._saved.commit, changes)
         self._saved.event_log.publish()
         self._last_commit_s = time.monotonic() - start
+        self._meter.commits.add(self._last_commit_s)
         if self._last_commit_s > _STALL_S:
             await trio.sleep(_STALL_S)  # Hear the heartbeats that have waited, before any time-out.
 
@@ -209,6 +217,8 @@ class Controller:
 
     def _track(self, event: Event) -> bool:
         """Whether it is for the core."""
+        if isinstance(event, Called) and not isinstance(event.call.request, Abandon):
+            self._meter.count_call(event.call)
         match event:
             case Called(peer, call) if isinstance(call.request, Errand):
                 scope = trio.CancelScope()
@@ -276,6 +286,7 @@ class Controller:
         self._core = Core(self._setup, rows, time.time())
         self._is_ahead_of_disk = True
         self._saved.event_log.forget_unpublished()
+        self._meter.watch(self._core.world)
         ChangeWatcher(self._core.world, rows, self._saved.event_log)
 
     def _open_calls(self) -> list[Event]:

@@ -1,6 +1,7 @@
 """Requests that need files or processes, and so are answered beside the core."""
 
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
@@ -18,6 +19,7 @@ from spur.host.runner.runner import HookRunner
 from spur.host.shell.change_watcher import wanted_by
 from spur.host.shell.history.gauge import Gauge
 from spur.host.shell.history.pages import Pages
+from spur.host.shell.meter import Meter
 from spur.host.shell.reload import Reloader, UnusableHooks
 from spur.host.shell.saved_state import SavedState
 from spur.host.specs import User
@@ -31,12 +33,14 @@ class Errands:
         runner: HookRunner,
         saved: SavedState,
         history: History | None,
+        meter: Meter,
         committed: Callable[[], Awaitable[World]],
         apply: Callable[[Reconfigured], None],
     ) -> None:
         self.reloader, self.gauge, self._apply = Reloader(runner), Gauge(), apply
         self._call_log, self._event_log = saved.call_log, saved.event_log
         self._pages, self._committed = Pages(history, committed), committed
+        self._meter = meter
         self._one_reader = trio.CapacityLimiter(1)
 
     async def answer(self, user: User, request: calls.Errand) -> calls.Answer:
@@ -49,6 +53,8 @@ class Errands:
                     return await self.gauge.measure(world, user, request)
                 case ReadEvents():
                     return await self._event_log.read(request, wanted_by(world, user, request))
+                case calls.ShowStatistics():
+                    return self._meter.read(world, user, time.time(), reset=request.reset)
                 case calls.RecallHooks():
                     return await self._recall(world, user, request)
                 case calls.Reconfigure():

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from spur.cli.commands.scontrol import show, update
 from spur.cli.commands.scontrol.keywords import complete
 from spur.cli.options import Option, Table, Values, clusters_option, unsupported
@@ -15,6 +17,7 @@ from spur.host.errors import ErrorCode, Refusal
 from spur.version import SLURM_RELEASE
 
 _RECONFIGURE_PATIENCE_S = 300
+_FOR_EVER_S = 2**31 - 1
 
 OPTIONS = Table(
     "scontrol",
@@ -102,6 +105,27 @@ async def _write(session: Session, values: Values, operands: list[str]) -> int:
     return 0
 
 
+async def _token(session: Session, values: Values, operands: list[str]) -> int:
+    request = calls.IssueToken()
+    for key, _, text in (word.partition("=") for word in operands):
+        match complete(key, ("username", "lifespan")):
+            case "username":
+                request = replace(request, user_name=text)
+            case "lifespan" if text.lower() in ("infinite", "unlimited"):
+                request = replace(request, lifespan_s=_FOR_EVER_S)
+            case "lifespan" if text.isdecimal() and 0 < int(text[:11]) <= _FOR_EVER_S:
+                request = replace(request, lifespan_s=int(text))
+            case _:
+                raise Failure(
+                    f"expected username=NAME or lifespan=SECONDS, not {key[:64]}={text[:64]}"
+                )
+    try:
+        session.print(f"SLURM_JWT={(await session.call(request, calls.Token)).text}")
+    except Refusal as refusal:
+        raise session.fail("scontrol: error: Error fetching token: ", refusal) from None
+    return 0
+
+
 async def _help(session: Session, values: Values, operands: list[str]) -> int:
     OPTIONS.print_help(session, {"help": True}, _COMMAND_HELP)
     return 0
@@ -138,6 +162,7 @@ COMMANDS = {
         "pause running jobs, and free their cores",
         _job_command(calls.Suspend, _SUSPEND_ERROR),
     ),
+    "token": _Command("[username=U] [lifespan=S]", "print a token for the REST API", _token),
     "uhold": _Command(
         "<IDS>",
         "hold jobs so that their owner can release them",
@@ -151,7 +176,7 @@ COMMANDS = {
 }
 LACKING = """
     completing create delete errnumstr fsdampeningfactor getaddrs listjobs listpids liststeps notify
-    pidinfo power reboot cancel_reboot schedloglevel setdebug setdebugflags takeover token top
+    pidinfo power reboot cancel_reboot schedloglevel setdebug setdebugflags takeover top
     wait_job
 """.split()  # noqa: SIM905
 _COMMAND_HELP = "\n\nValid <COMMAND> values are:\n" + "\n".join(
