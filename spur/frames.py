@@ -52,6 +52,8 @@ class ToFront:
     ANSWER = 2
     FAILURE = 3
     """The errno of what the front asked for."""
+    LEAVE = 4
+    """srun's tasks have all ended, so its going withdraws nothing."""
 
 
 class FromFront:

@@ -36,6 +36,7 @@ MAX_CONNECTIONS_PER_USER = 4096
 MAX_UNREAD_BYTES_PER_USER = 256 << 20
 
 _DRAIN_S = 0.5
+_RECORD_PATIENCE_S = 1
 _ZONE_NAME = re.compile(r"[\w<][\w<>+,:/-]{0,100}", re.ASCII)
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class Front:
         self.connections: Counter[int] = Counter()
         self.bytes_held: Counter[int] = Counter()
         self.short_calls = 0
+        self.unrecorded: dict[asyncio.Task[None], int] = {}
+        """The users of sruns that have left before the controller had their steps' ends."""
         self._own_zone = self._zone = os.environ.get("TZ")
 
     async def serve(self, listener: socket.socket) -> None:
@@ -64,6 +67,19 @@ class Front:
             await asyncio.sleep(0.01)
             if not self.short_calls or loop.time() > deadline:
                 os._exit(0)
+
+    def await_record(self, srun: asyncio.Task[None], uid: int) -> None:
+        def forget(*_: object) -> None:
+            self.unrecorded.pop(srun, None)
+
+        self.unrecorded[srun] = uid
+        srun.add_done_callback(forget)
+        asyncio.get_running_loop().call_later(_RECORD_PATIENCE_S, forget)
+
+    async def catch_up(self, uid: int) -> None:
+        """A user's next command must not find the job of their last srun still running."""
+        if sruns := [srun for srun, owner in self.unrecorded.items() if owner == uid]:
+            await asyncio.wait(sruns, timeout=_RECORD_PATIENCE_S)
 
     def use_zone(self, zone: str | None) -> None:
         """Commands print times with no await in between, so the process's zone can be theirs."""
@@ -83,6 +99,8 @@ class _Connection(asyncio.Protocol):
         self._reader = frames.FrameReader()
         self._command: asyncio.Task[None] | None = None
         self._bytes = 0
+        self._has_left = False
+        self._holders = 1
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -92,12 +110,13 @@ class _Connection(asyncio.Protocol):
             self._refuse(f"a user may run {MAX_CONNECTIONS_PER_USER} commands at once on a host")
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.front.connections[self._uid] -= 1
-        self.front.bytes_held[self._uid] -= self._bytes
+        self._release()
         self.eof_received()
 
     def eof_received(self) -> bool:
         """The command may still have a last word."""
+        if self._has_left:
+            return False
         if self._command and not self._command.cancelling():
             self._command.cancel()
         return self._command is not None
@@ -120,8 +139,12 @@ class _Connection(asyncio.Protocol):
     def _take(self, kind: int, body: bytes) -> None:
         if kind == ToFront.RUN and not self._command:
             session = _FrontSession(body, user_of(self._uid, self._gid), self)
+            self._holders += 1
             self._command = asyncio.create_task(self._run(session))
-            self._command.add_done_callback(lambda _: self._transport.close())
+            self._command.add_done_callback(self._finish)
+        elif kind == ToFront.LEAVE and self._command and not self._has_left:
+            self._has_left = True
+            self.front.await_record(self._command, self._uid)
         elif not self.answer or self.answer.done():
             raise ValueError("unexpected message")
         elif kind == ToFront.FAILURE:
@@ -132,6 +155,7 @@ class _Connection(asyncio.Protocol):
 
     async def _run(self, session: "_FrontSession") -> None:
         try:
+            await self.front.catch_up(self._uid)
             session.use_own_zone()
             code = await commands.run(session)
         except Exception as error:
@@ -139,6 +163,17 @@ class _Connection(asyncio.Protocol):
             session.error(f"internal error, please report it: {error!r}")
             code = 1
         self.send(FromFront.EXIT, *session.take_printed(), b"%d" % code)
+
+    def _finish(self, _: object) -> None:
+        self._transport.close()
+        self._release()
+
+    def _release(self) -> None:
+        """A command counts against its user until both it and its connection have ended."""
+        self._holders -= 1
+        if not self._holders:
+            self.front.connections[self._uid] -= 1
+            self.front.bytes_held[self._uid] -= self._bytes
 
     def _refuse(self, why: str) -> None:
         self.send(FromFront.EXIT, b"", f"error: {why}\n".encode(), b"1")

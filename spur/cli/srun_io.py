@@ -92,6 +92,8 @@ class Relay:
                     self._accept()
         finally:
             self._streams.close()
+        if self._may_leave():
+            self._command.send(ToFront.LEAVE, b"")
         if self._programs and (problem := self._programs.run("epilog")):
             self._streams.say(b"error: " + problem.encode(errors="replace"))
         if self._is_complete():
@@ -103,6 +105,10 @@ class Relay:
     def _is_complete(self) -> bool:
         return 0 < self._tasks == self._tasks_ended
 
+    def _may_leave(self) -> bool:
+        """Within a job srun waits for the record, or the job could end before its step has."""
+        return self._is_complete() and b"own-job" in self._settings
+
     def _wait(self) -> list[int]:
         """What is ready; nothing once srun is done."""
         while True:
@@ -110,7 +116,7 @@ class Relay:
             if self._last_word:
                 patience_s = _SILENCE_S if self._supervisors else 0
             elif not self._supervisors and (self._is_complete() or self._ending_with):
-                patience_s = _RECORD_PATIENCE_S if front else 0
+                patience_s = _RECORD_PATIENCE_S if front and not self._may_leave() else 0
             watched = [self._signals, self._listener.fileno(), *self._strangers, *self._supervisors]
             if front:
                 watched.append(front.fileno())

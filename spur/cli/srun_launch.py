@@ -24,7 +24,12 @@ def mpi_types() -> list[str]:
 
 
 async def start_relay(
-    session: Session, values: Values, argv: list[str], lines: tuple[ProgramLine, ...]
+    session: Session,
+    values: Values,
+    argv: list[str],
+    lines: tuple[ProgramLine, ...],
+    *,
+    is_own_job: bool,
 ) -> bytes:
     """Returns the step's program, encoded."""
     mpi, append = _mpi(session, values), appends(values)
@@ -35,8 +40,9 @@ async def start_relay(
     if not (work_dir + stdin + stdout + stderr).isprintable():
         raise Failure("a directory or file name has control characters, or is not valid UTF-8")
     _check_ranks(values, stdin, stdout, stderr)
+    settings = _relay_settings(session, values, stdin, append) + ["own-job"] * is_own_job
     try:
-        port, secret = await session.listen(_relay_settings(session, values, stdin, append))
+        port, secret = await session.listen(settings)
     except OSError as error:
         raise Failure(f"cannot listen in SrunPortRange: {error.strerror}") from None
     program = SrunProgram(

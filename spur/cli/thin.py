@@ -108,6 +108,8 @@ class Command:
 
                 if (code := run_without_front(self)) is not None:
                     return code
+            if self.name == "srun":
+                __import__("spur.cli.srun_io")  # While the front reads the options.
             self._unread = self.receive()
             while self._unread:
                 if (code := self._obey(*self._unread.pop(0))) is not None:

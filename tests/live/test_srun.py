@@ -144,6 +144,15 @@ def test_soft_limits_go_with_jobs_and_steps(site):
     assert site.read("job.out") == "98\n"
 
 
+def test_the_next_command_finds_the_job_of_an_srun_ended(new_site):
+    site = new_site(nodes=1).start("controller")
+    wait_until(lambda: site.run("sinfo").stdout)  # The front is the controller's.
+    site.start("n1").wait_for_nodes()
+    node = site.daemons["n1"].pid
+    line = f"srun kill -STOP {node}; (sleep 0.3; kill -CONT {node}) & squeue -ht running"
+    assert site.sh(line) == ""
+
+
 def test_a_cancelled_step_says_so(site):
     with site.popen("exec srun sh -c 'echo $SLURM_JOB_ID; exec sleep 600'") as srun:
         site.sh(f"scancel {int(srun.stdout.readline())}")

@@ -169,7 +169,7 @@ async def _run_step(
     spec = _sized(session, values, _step_spec(session, values, argv))
     environment = exported_environment(session, values)
     try:
-        program = await start_relay(session, values, argv, lines)
+        program = await start_relay(session, values, argv, lines, is_own_job=False)
         request = calls.CreateStep(job, spec, program, environment, wait=True)
         step = await _create_step(session, request, values)
     except Refusal as refusal:
@@ -219,7 +219,7 @@ async def _run_job(
 ) -> int:
     spec = _job_spec(session, values, argv)
     try:
-        program = await start_relay(session, values, argv, lines)
+        program = await start_relay(session, values, argv, lines, is_own_job=True)
         request = calls.Submit((spec,), program, exported_environment(session, values))
         job_id = await allocation.submit(session, request)
     except Refusal as refusal:
