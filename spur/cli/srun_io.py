@@ -107,7 +107,8 @@ class Relay:
 
     def _may_leave(self) -> bool:
         """Within a job srun waits for the record, or the job could end before its step has."""
-        return self._is_complete() and b"own-job" in self._settings
+        has_all_messages = b" " in self._command.checkpoint  # It names the step.
+        return self._is_complete() and b"own-job" in self._settings and has_all_messages
 
     def _wait(self) -> list[int]:
         """What is ready; nothing once srun is done."""

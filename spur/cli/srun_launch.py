@@ -1,8 +1,6 @@
 """Turns srun's options into orders for its relay, and for the supervisors of its step."""
 
-import contextlib
 import functools
-import grp
 import socket
 from importlib.metadata import entry_points
 
@@ -11,6 +9,7 @@ import msgspec
 from spur.cli.job_options import appends
 from spur.cli.options import Values
 from spur.cli.session import Failure, Session
+from spur.cli.users import group_name
 from spur.host.plugins import ENTRY_POINT_GROUP
 from spur.host.srun_program import ProgramLine, SrunProgram, is_rank
 
@@ -112,8 +111,7 @@ def _relay_settings(session: Session, values: Values, stdin: str, append: bool) 
 
 def _variables(session: Session, values: Values) -> dict[str, str]:
     variables = {"SRUN_DEBUG": str(3 + values.get("verbose", 0) - ("quiet" in values))}
-    with contextlib.suppress(KeyError):
-        variables["SLURM_JOB_GROUP"] = grp.getgrgid(session.user.gid).gr_name
+    variables["SLURM_JOB_GROUP"] = group_name(session.user.gid)
     if "overcommit" in values:
         variables["SLURM_OVERCOMMIT"] = "1"
     if "preserve-env" in values:
