@@ -38,7 +38,6 @@ async def start_relay(
     stderr = _route(values.get("error", ""))
     if not (work_dir + stdin + stdout + stderr).isprintable():
         raise Failure("a directory or file name has control characters, or is not valid UTF-8")
-    _check_ranks(values, stdin, stdout, stderr)
     settings = _relay_settings(session, values, stdin, append) + ["own-job"] * is_own_job
     try:
         port, secret = await session.listen(settings)
@@ -65,6 +64,8 @@ async def start_relay(
         mpi=mpi,
         variables=_variables(session, values),
     )
+    if "ntasks" in values and (problem := program.routing_problem(values["ntasks"])):
+        raise Failure(problem)
     try:
         return msgspec.msgpack.encode(program)
     except UnicodeEncodeError as error:
@@ -75,12 +76,6 @@ def _route(text: str) -> str:
     if text.lower() in ("all", "none"):
         return text.lower()
     return str(int(text)) if is_rank(text) else text
-
-
-def _check_ranks(values: Values, *routes: str) -> None:
-    for name, route in zip(("input", "output", "error"), routes, strict=True):
-        if is_rank(route) and int(route) >= values.get("ntasks", int(route) + 1):
-            raise Failure(f"--{name}={route} names no task; for a file, write ./{route}")
 
 
 def _mpi(session: Session, values: Values) -> str:

@@ -53,6 +53,13 @@ class SrunProgram(Value, frozen=True):
     variables: dict[str, str] = {}
     """These count for more than the controller's."""
 
+    def routing_problem(self, task_count: int) -> str:
+        routes = {"input": self.stdin, "output": self.stdout, "error": self.stderr}
+        for name, route in routes.items():
+            if is_rank(route) and int(route) >= task_count:
+                return f"--{name}={route} names no task; for a file, write ./{route}"
+        return ""
+
     def argv_of(self, rank: int) -> list[bytes] | None:
         if not self.lines:
             return list(self.argv)

@@ -49,6 +49,8 @@ class SrunLink:
         self._mpi = StepMpi(program.mpi, launch, self._send) if program.mpi else None
 
     def open_for(self, rank: int) -> Wiring:
+        if problem := self._program.routing_problem(self._launch.task_count):
+            raise CannotStart(problem)
         if not (argv := self._program.argv_of(rank)):
             raise CannotStart(f"No executable program specified for task {rank}")
         inherited, variables = self._mpi.open_for(rank) if self._mpi else ((), {})

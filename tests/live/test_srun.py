@@ -26,6 +26,7 @@ from tests.live.terminal import Terminal
         ),
         ("-o /dev/null/%t true", 1, "cannot open /dev/null/0"),
         ("-o /dev/null/all true", 1, "srun: error: cannot open /dev/null/all"),
+        ("-N2 -o 5 true", 1, "--output=5 names no task"),
         ("--mem=1T true", 1, "cannot provide 1T of memory per node"),
         ("--jobid=999999 true", 1, "Unable to confirm allocation for job 999999"),
     ],
@@ -151,6 +152,16 @@ def test_the_next_command_finds_the_job_of_an_srun_ended(new_site):
     node = site.daemons["n1"].pid
     line = f"srun kill -STOP {node}; (sleep 0.3; kill -CONT {node}) & squeue -ht running"
     assert site.sh(line) == ""
+
+
+def test_test_only_tells_when_a_waiting_job_should_start(site):
+    site.submit("-N2 --exclusive --wrap 'sleep 600'")
+    outlooks = {"": " on nodes n", "-b 2099-01-01": "2099-01-01T00:00:00 or later", "-H": "unknown"}
+    for option, outlook in outlooks.items():
+        job = site.submit(f"{option} --wrap true")
+        said = site.run(f"srun --test-only --jobid={job}").stderr
+        assert said.startswith(f"srun: Job {job} to start at ")
+        assert outlook in said
 
 
 def test_a_cancelled_step_says_so(site):

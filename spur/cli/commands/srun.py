@@ -135,6 +135,8 @@ async def _print_expected_start(session: Session, ref: JobRef) -> int:
     if best := min(known, key=lambda each: each.start_at or 0, default=None):
         when = Viewer(session, 0).moment(best.start_at)
         outlook = f"{when} on nodes {best.node_list} in partition {best.partition}"
+    elif job.spec.begin_at > answer.now:
+        outlook = f"{Viewer(session, 0).moment(job.spec.begin_at)} or later"
     else:
         outlook = f"an unknown time ({job.reason})"
     session.complain(f"srun: Job {job.id} to start at {outlook}")
