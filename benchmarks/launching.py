@@ -1,31 +1,62 @@
 """What it costs to start steps: many in a row, one that a user waits for, and one at rest."""
 
 import os
+import re
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
 
 import psutil
 
 from benchmarks.commands import Site
+from spur.process.reuse import LINGER_S
 
-ARRAY_TASKS = 3000
+NODES, CORES = 4, 64
+ARRAY_TASKS = 1500
 ARRAYS = 3
 LAUNCHES = 100
 IDLE_STEPS = 8
 
 
 def run(site: Site) -> Iterator[tuple[str, str]]:
-    yield from draining(site)
+    """It leaves the cluster with other nodes, so it comes last."""
     yield from one_step(site)
     yield from idle_steps(site)
+    yield from draining(site, f"{os.cpu_count()} CPUs")
+    widen(site)
+    yield from draining(site, f"{NODES} nodes of {CORES} cores")
 
 
-def draining(site: Site) -> Iterator[tuple[str, str]]:
-    """From the start of sbatch until the last task's end is on record."""
-    options = "-Q", "-W", "-J", "timed", "-o", os.devnull, f"--array=1-{ARRAY_TASKS}"
-    times = [site.seconds("sbatch", *options, "--wrap", "true") for _ in range(ARRAYS)]
-    yield f"an array of {ARRAY_TASKS:,} trivial tasks", f"{ARRAY_TASKS / median(times):.0f} a second"
+def widen(site: Site) -> None:
+    site.run("spur", "down")
+    site.run("spur", "up", "--dir", str(site.folder), "--nodes", str(NODES))
+    site.run("spur", "down")
+    config = site.folder / "slurm.conf"
+    shape = f"NodeName=DEFAULT Sockets=2 CoresPerSocket={CORES // 2} RealMemory=64000\nNodeName="
+    text = re.sub(r"NodeName=DEFAULT.*?NodeName=", shape, config.read_text(), count=1, flags=re.S)
+    config.write_text(re.sub(r"DefMemPerCPU=\d+", "DefMemPerCPU=100", text))
+    site.run("spur", "up", "--dir", str(site.folder))
+
+
+def draining(site: Site, where: str) -> Iterator[tuple[str, str]]:
+    times = []
+    for _ in range(ARRAYS):
+        time.sleep(LINGER_S + 1)  # So that no supervisor is left from before.
+        times.append(drain_once(site))
+    name = f"an array of {ARRAY_TASKS:,} trivial tasks on {where}"
+    yield name, f"{ARRAY_TASKS / median(times):.0f} a second"
+
+
+def drain_once(site: Site) -> float:
+    """From the start of sbatch until the last end is on record. Each task writes its own file."""
+    with tempfile.TemporaryDirectory(dir=site.folder) as folder:
+        options = "-W", "-t", "10", "-o", f"{folder}/%a.out", f"--array=1-{ARRAY_TASKS}"
+        seconds = site.seconds("sbatch", *options, "--wrap", "echo $SLURM_ARRAY_TASK_ID")
+        for task in range(1, ARRAY_TASKS + 1):
+            assert Path(folder, f"{task}.out").read_text() == f"{task}\n"
+    return seconds
 
 
 def one_step(site: Site) -> Iterator[tuple[str, str]]:
