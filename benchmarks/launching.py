@@ -19,6 +19,8 @@ ARRAYS = 3
 LAUNCHES = 100
 IDLE_STEPS = 8
 
+_OVERRIDES = "DefMemPerCPU=100 SlurmdParameters=config_overrides"
+
 
 def run(site: Site) -> Iterator[tuple[str, str]]:
     """It leaves the cluster with other nodes, so it comes last."""
@@ -36,7 +38,7 @@ def widen(site: Site) -> None:
     config = site.folder / "slurm.conf"
     shape = f"NodeName=DEFAULT Sockets=2 CoresPerSocket={CORES // 2} RealMemory=64000\nNodeName="
     text = re.sub(r"NodeName=DEFAULT.*?NodeName=", shape, config.read_text(), count=1, flags=re.S)
-    config.write_text(re.sub(r"DefMemPerCPU=\d+", "DefMemPerCPU=100", text))
+    config.write_text(re.sub(r"DefMemPerCPU=\d+", _OVERRIDES, text))
     site.run("spur", "up", "--dir", str(site.folder))
 
 

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from spur.conf.model import Config
 from spur.host.hooks import Hooks
-from spur.host.plugins import ENTRY_POINT_GROUP, load_plugins
+from spur.host.plugins import ENTRY_POINT_GROUP, containment_plugins, load_plugins
 
 _STEP_HOOKS = ("contain_step", "serve_mpi")
-_TRACKER = "task/cgroup"
 _BINDER = "task/affinity"
 """Always there, as a step may have a `--cpu-bind` whatever TaskPlugin says."""
 _hooks = Hooks({})
@@ -30,8 +29,7 @@ def load(config: Config) -> None:
     installed = sorted(entry_points(group=ENTRY_POINT_GROUP).names)
     names = [
         # A cpuset widens the affinity of whoever joins it, so binding comes after.
-        *(name for name in config.task_plugins if name != _BINDER),
-        *[_TRACKER] * config.tracks_by_cgroup,
+        *(name for name in containment_plugins(config) if name != _BINDER),
         _BINDER,
         *(name for name in installed if name.startswith("mpi/")),
     ]

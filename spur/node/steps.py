@@ -8,7 +8,7 @@ import logging
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
 import trio
@@ -44,7 +44,7 @@ class Supervising(Protocol):
 
     def launch(self, launch: Launch) -> None: ...
 
-    def forward(self, order: Any) -> None: ...
+    def forward(self, order: LiveOrder) -> None: ...
 
     def forget(self, key: StepKey) -> None: ...
 

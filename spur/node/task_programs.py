@@ -1,7 +1,7 @@
 """Starts a task's process, with the programs that run around it as the user.
 
-Those are TaskProlog, TaskEpilog and srun's own `--task-prolog` and `--task-epilog`. A task is forked
-first and runs its prologs itself, so that they know its pid.
+Those are TaskProlog, TaskEpilog and srun's own `--task-prolog` and `--task-epilog`. A task is
+forked first and runs its prologs itself, so that they know its pid.
 """
 
 import contextlib

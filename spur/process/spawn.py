@@ -1,7 +1,7 @@
 """Starts a program without copying this process, which costs more than a short program's run.
 
 A process that is not a copy cannot look its pid up and put it into its environment. So the pid is
-foretold, and the child proves it before it executes: it opens a path that exists only if it is right.
+foretold, and the child proves it before it executes: it opens a path that exists only then.
 """
 
 import os
@@ -16,7 +16,7 @@ _TRIES = 3
 def try_spawn(
     argv: Sequence[bytes], environment: Mapping[bytes, bytes], pid_name: bytes, stdio: Sequence[int]
 ) -> int | None:
-    """The pid of a new session's leader, also in its variable `pid_name`. None if nothing has run."""
+    """The pid of a new session's leader, which has it in `pid_name`. None if nothing has run."""
     wiring = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in enumerate(stdio)]
     for _ in range(_TRIES):
         try:

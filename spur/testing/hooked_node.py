@@ -14,12 +14,11 @@ from spur.host.node_messages import (
     Launch,
     Order,
     Report,
-    SignalStep,
     StepEnded,
     StepKey,
-    Terminate,
 )
 from spur.host.runner.dispatcher import Dispatcher
+from spur.node.spool import LiveOrder
 from spur.node.steps import Steps
 from spur.node.tasks import NodeFacts
 from spur.testing.fakes import FakeNode
@@ -112,7 +111,7 @@ class _Supervisors:
         self.running[launch.sluid, launch.step_id] = 0
         self._on_launch(launch)
 
-    def forward(self, order: SignalStep | Terminate) -> None:
+    def forward(self, order: LiveOrder) -> None:
         pass  # The fake node notes these itself.
 
     def forget(self, key: StepKey) -> None:

@@ -31,7 +31,7 @@ def test_jobs_outlive_their_node_daemon(new_site):
     site.sh(f"scancel {stays}")
     site.wait_for(stays, "CANCELLED")
     assert not is_alive(staying)
-    wait_until(lambda: sorted(os.listdir(site.folder / "spool/n1")) == ["id", "lock"])
+    wait_until(lambda: sorted(os.listdir(site.folder / "spool/n1")) == ["answers", "id", "lock"])
 
 
 def test_a_batch_job_running_srun_keeps_output_and_exit_code_through_kill_9_of_all(new_site):
