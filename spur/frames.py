@@ -54,6 +54,8 @@ class ToFront:
     """The errno of what the front asked for."""
     CALLS = 16
     """In place of RUN, empty. Once the front has answered in kind, batches go both ways."""
+    LEAVE = 4
+    """srun's tasks have all ended, so its going withdraws nothing."""
 
 
 class FromFront:

@@ -1,8 +1,6 @@
 """Turns srun's options into orders for its relay, and for the supervisors of its step."""
 
-import contextlib
 import functools
-import grp
 import socket
 from importlib.metadata import entry_points
 
@@ -11,6 +9,7 @@ import msgspec
 from spur.cli.job_options import appends
 from spur.cli.options import Values
 from spur.cli.session import Failure, Session
+from spur.cli.users import group_name
 from spur.host.plugins import ENTRY_POINT_GROUP
 from spur.host.srun_program import ProgramLine, SrunProgram, is_rank
 
@@ -24,7 +23,12 @@ def mpi_types() -> list[str]:
 
 
 async def start_relay(
-    session: Session, values: Values, argv: list[str], lines: tuple[ProgramLine, ...]
+    session: Session,
+    values: Values,
+    argv: list[str],
+    lines: tuple[ProgramLine, ...],
+    *,
+    is_own_job: bool,
 ) -> bytes:
     """Returns the step's program, encoded."""
     mpi, append = _mpi(session, values), appends(values)
@@ -34,9 +38,9 @@ async def start_relay(
     stderr = _route(values.get("error", ""))
     if not (work_dir + stdin + stdout + stderr).isprintable():
         raise Failure("a directory or file name has control characters, or is not valid UTF-8")
-    _check_ranks(values, stdin, stdout, stderr)
+    settings = _relay_settings(session, values, stdin, append) + ["own-job"] * is_own_job
     try:
-        port, secret = await session.listen(_relay_settings(session, values, stdin, append))
+        port, secret = await session.listen(settings)
     except OSError as error:
         raise Failure(f"cannot listen in SrunPortRange: {error.strerror}") from None
     program = SrunProgram(
@@ -60,6 +64,8 @@ async def start_relay(
         mpi=mpi,
         variables=_variables(session, values),
     )
+    if "ntasks" in values and (problem := program.routing_problem(values["ntasks"])):
+        raise Failure(problem)
     try:
         return msgspec.msgpack.encode(program)
     except UnicodeEncodeError as error:
@@ -70,12 +76,6 @@ def _route(text: str) -> str:
     if text.lower() in ("all", "none"):
         return text.lower()
     return str(int(text)) if is_rank(text) else text
-
-
-def _check_ranks(values: Values, *routes: str) -> None:
-    for name, route in zip(("input", "output", "error"), routes, strict=True):
-        if is_rank(route) and int(route) >= values.get("ntasks", int(route) + 1):
-            raise Failure(f"--{name}={route} names no task; for a file, write ./{route}")
 
 
 def _mpi(session: Session, values: Values) -> str:
@@ -106,8 +106,7 @@ def _relay_settings(session: Session, values: Values, stdin: str, append: bool) 
 
 def _variables(session: Session, values: Values) -> dict[str, str]:
     variables = {"SRUN_DEBUG": str(3 + values.get("verbose", 0) - ("quiet" in values))}
-    with contextlib.suppress(KeyError):
-        variables["SLURM_JOB_GROUP"] = grp.getgrgid(session.user.gid).gr_name
+    variables["SLURM_JOB_GROUP"] = group_name(session.user.gid)
     if "overcommit" in values:
         variables["SLURM_OVERCOMMIT"] = "1"
     if "preserve-env" in values:

@@ -32,6 +32,15 @@ class CreateStep(Tagged, frozen=True):
     environment: bytes
     wait: bool = False
     """Wait for resources that other steps hold, in place of being refused."""
+    more: tuple["StepPiece", ...] = ()
+    """On other components of the same job. All start or none, and their ranks run on."""
+
+
+class StepPiece(Value, frozen=True):
+    component: int
+    spec: StepSpec
+    program: bytes
+    environment: bytes
 
 
 class EndAllocation(Tagged, frozen=True):

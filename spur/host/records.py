@@ -239,6 +239,13 @@ class StepPhase(enum.IntEnum):
     TERMINATING = 1
 
 
+class Span(Value, frozen=True):
+    """A step over several components, each of which has a Step with the same id."""
+
+    node_list: str
+    task_counts: tuple[int, ...]
+
+
 class Step(Value, frozen=True):
     """A step exists while any of its parts does."""
 
@@ -257,6 +264,7 @@ class Step(Value, frozen=True):
     """Why it is being ended, as its output will say."""
     status: int = 0
     problem: str = ""
+    span: Span | None = None
     job_suspended_s: float = 0
     """When it started."""
     memory_mib: int = 0

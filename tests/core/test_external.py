@@ -4,7 +4,8 @@ import pytest
 
 from spur.host import calls
 from spur.host.errors import Refusal
-from spur.testing.cluster import ROOT
+from spur.host.specs import Resources, StepSpec
+from spur.testing.cluster import OWNER, ROOT
 
 SITE = """
 NodeName=n[1-2] CPUs=2
@@ -67,3 +68,24 @@ def test_components_share_a_dependency_and_an_id(site):
     assert "Comment=second" in cluster.run("scontrol show job 2+1").out
     cluster.run("scancel 2")
     assert cluster.states(2, 3) == "C C"
+
+
+def test_a_step_over_components_has_one_id_and_one_series_of_ranks(site):
+    cluster = site(SITE)
+    job, task = cluster.sbatch("-w n1 -n2 : -w n2 -n2"), StepSpec("task", Resources(tasks=2))
+    cluster.call(calls.CreateStep(calls.JobRef(job, 1), task, b"", b""), OWNER)
+    both = calls.CreateStep(
+        calls.JobRef(job), task, b"", b"", more=(calls.StepPiece(1, task, b"", b""),)
+    )
+    with pytest.raises(Refusal, match="busy"):
+        cluster.call(both, OWNER)
+    cluster.end_step(job + 1, 0)
+    assert cluster.call(both, OWNER).step_id == 1
+    launches = [*cluster.launches(job, 1).values(), *cluster.launches(job + 1, 1).values()]
+    assert [(each.node_index, each.ranks, each.task_count) for each in launches] == [
+        (0, (0, 1), 4),
+        (1, (2, 3), 4),
+    ]
+    assert {each.variables["SLURM_JOB_ID"] for each in launches} == {str(job)}
+    cluster.run(f"scancel {job}.1")
+    assert [len(cluster.nodes[name].terminating) for name in ("n1", "n2")] == [1, 1]

@@ -135,6 +135,8 @@ async def _print_expected_start(session: Session, ref: JobRef) -> int:
     if best := min(known, key=lambda each: each.start_at or 0, default=None):
         when = Viewer(session, 0).moment(best.start_at)
         outlook = f"{when} on nodes {best.node_list} in partition {best.partition}"
+    elif job.spec.begin_at > answer.now:
+        outlook = f"{Viewer(session, 0).moment(job.spec.begin_at)} or later"
     else:
         outlook = f"an unknown time ({job.reason})"
     session.complain(f"srun: Job {job.id} to start at {outlook}")
@@ -169,7 +171,7 @@ async def _run_step(
     spec = _sized(session, values, _step_spec(session, values, argv))
     environment = exported_environment(session, values)
     try:
-        program = await start_relay(session, values, argv, lines)
+        program = await start_relay(session, values, argv, lines, is_own_job=False)
         request = calls.CreateStep(job, spec, program, environment, wait=True)
         step = await _create_step(session, request, values)
     except Refusal as refusal:
@@ -219,7 +221,7 @@ async def _run_job(
 ) -> int:
     spec = _job_spec(session, values, argv)
     try:
-        program = await start_relay(session, values, argv, lines)
+        program = await start_relay(session, values, argv, lines, is_own_job=True)
         request = calls.Submit((spec,), program, exported_environment(session, values))
         job_id = await allocation.submit(session, request)
     except Refusal as refusal:

@@ -140,7 +140,8 @@ def _control_row(
     is_whole = job.id == job.leader_id and ref.component is None
     match request:
         case calls.Cancel() if ref.step_id is not None:
-            endings.terminate_step(world, _find_step(world, job, ref.step_id), endings.CANCELLED)
+            for step in _find_step(world, job, ref.step_id):
+                endings.terminate_step(world, step, endings.CANCELLED)
         case calls.Cancel():
             _cancel(world, user, job)
         case calls.Signal():
@@ -163,9 +164,9 @@ def _set_throttle(world: World, job: Job, throttle: int) -> None:
     world.unsettle(world.relatives.arrays[job.array_id].unfinished)
 
 
-def _find_step(world: World, job: Job, step_id: int) -> Step:
-    if step := world.state.steps.get((job.sluid, step_id)):
-        return step
+def _find_step(world: World, job: Job, step_id: int) -> list[Step]:
+    if pieces := steps.pieces_of(world, job, step_id):
+        return pieces
     raise Refusal(ErrorCode.ALREADY_DONE if step_id < job.next_step_id else ErrorCode.INVALID_JOB)
 
 
@@ -194,7 +195,7 @@ def _signal(world: World, jobs: list[Job], ref: JobRef, request: calls.Signal) -
         chosen = [step for job in jobs for step in world.state.steps_of_job[job.id]]
         scope = request.scope
     else:
-        chosen, scope = [_find_step(world, jobs[0], ref.step_id)], calls.SignalScope.EVERYTHING
+        chosen, scope = _find_step(world, jobs[0], ref.step_id), calls.SignalScope.EVERYTHING
     if node := steps.unreachable_node(world, chosen):
         raise Refusal(ErrorCode.TRY_AGAIN, f"node {node} is not responding")
     steps.signal_steps(world, chosen, request.number, scope)

@@ -106,7 +106,12 @@ class Desk:
                 if not isinstance(request, calls.CreateStep):
                     self.take(called)
                     continue
-                size = request.spec.resources, request.spec.exact, request.spec.overlap
+                size = (
+                    request.spec.resources,
+                    request.spec.exact,
+                    request.spec.overlap,
+                    request.more,
+                )
                 if size not in no_room_for and not self.take(called):
                     no_room_for.add(size)
 
@@ -220,7 +225,7 @@ class Desk:
                     return steps.create_step(world, user, job, request)
                 except Refusal as refusal:
                     if refusal.code == ErrorCode.NODES_BUSY and request.wait:
-                        return job.id
+                        return job.leader_id
                     raise
             case calls.EndAllocation():
                 return control.end_allocation(world, user, request)
@@ -243,7 +248,10 @@ class Desk:
             )
         job = check_visible(world, user, find_job(world, calls.JobRef(job_id)))
         if isinstance(request, calls.WaitForStep):
-            has_come = (request.sluid, request.step_id) not in world.state.steps.rows
+            is_same_run = request.sluid == job.sluid
+            if is_same_run and (left := steps.pieces_of(world, job, request.step_id)):
+                return left[0].job_id
+            has_come = True
         else:
             has_come = job.phase >= (Phase.RUNNING if request.running else Phase.FINISHED)
         query = calls.ListJobs((job_id,))

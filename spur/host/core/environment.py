@@ -62,11 +62,12 @@ def allocation_variables(world: World, job: Job) -> Variables:
 
 
 def step_variables(world: World, job: Job, step: Step) -> Variables:
-    asked = step.spec.resources
-    nodes, tasks = str(len(step.task_counts)), str(sum(step.task_counts))
-    counts = run_lengths(step.task_counts)
+    asked, whole = step.spec.resources, step.span or step
+    nodes, tasks = str(len(whole.task_counts)), str(sum(whole.task_counts))
+    counts = run_lengths(whole.task_counts)
     variables = _common(world, job)
-    variables |= zip(_OF_STEPS, (step.node_list, nodes, tasks, counts), strict=True)
+    variables["SLURM_JOB_ID"] = variables["SLURM_JOBID"] = str(job.leader_id)
+    variables |= zip(_OF_STEPS, (whole.node_list, nodes, tasks, counts), strict=True)
     variables |= {
         "SLURM_DISTRIBUTION": asked.distribution.over_nodes.lower() or "block",
         "SLURM_TRES_BIND": asked.binding or None,

@@ -9,18 +9,19 @@ from msgspec.structs import replace
 
 from spur.conf import hostlist
 from spur.conf.gres import gres_totals
-from spur.host.calls import CreateStep, SignalScope, StepCreated
+from spur.host.calls import CreateStep, JobRef, SignalScope, StepCreated, StepPiece
 from spur.host.core import actions, endings, past
 from spur.host.core.claims import claim_of
 from spur.host.core.demands import with_implied_tasks
 from spur.host.core.environment import batch_variables, step_variables
 from spur.host.core.layout import as_inherited, lay_out, task_sockets
+from spur.host.core.naming import find_job
 from spur.host.core.submit import check_payload
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.limits import MAX_TEXT_LENGTH, check_resource_sizes, check_size
 from spur.host.node_messages import Launch, SignalStep, StepEnded
-from spur.host.records import BATCH_STEP, Hold, Job, Outcome, Part, Phase, Step
+from spur.host.records import BATCH_STEP, Hold, Job, Outcome, Part, Phase, Span, Step
 from spur.host.specs import Resources, StepSpec, User
 from spur.status import exit_code
 
@@ -58,6 +59,40 @@ def launch_job(world: World, job: Job) -> None:
 
 
 def create_step(world: World, user: User, job: Job, request: CreateStep) -> StepCreated:
+    """A group's components draw their steps' ids from one series."""
+    pieces = [
+        (job, StepPiece(job.group_offset, request.spec, request.program, request.environment))
+    ]
+    pieces += [(find_job(world, JobRef(job.leader_id, p.component)), p) for p in request.more]
+    if len({each.id for each, _ in pieces}) < len(pieces):
+        raise Refusal(ErrorCode.INVALID_JOB, "a step can have each component only once")
+    step_id = max([each.next_step_id for each in world.state.group_of(job)])
+    laid_out = [_laid_out(world, user, each, piece, step_id) for each, piece in pieces]
+    span = None
+    if request.more:
+        parts = [part for _, its_parts in laid_out for part in its_parts]
+        counts = tuple(len(part.ranks) for part in parts)
+        span = Span(hostlist.compress([part.node for part in parts]), counts)
+    first_node = first_rank = 0
+    for (each, piece), (spec, parts) in zip(pieces, laid_out, strict=True):
+        world.state.jobs[each.id] = replace(each, next_step_id=step_id + 1)
+        program, environment = map(world.state.intern, (piece.program, piece.environment))
+        if first_node:
+            parts = [_moved(part, first_node, first_rank) for part in parts]
+        _launch(world, each, spec, parts, program, environment, span)
+        first_node += len(parts)
+        first_rank += sum([len(part.ranks) for part in parts])
+    return StepCreated(job.id, job.sluid, step_id)
+
+
+def _moved(part: Part, nodes: int, ranks: int) -> Part:
+    return replace(part, index=part.index + nodes, ranks=tuple(n + ranks for n in part.ranks))
+
+
+def _laid_out(
+    world: World, user: User, job: Job, request: StepPiece, step_id: int
+) -> tuple[StepSpec, list[Part]]:
+    """Raises Refusal."""
     if user.uid != job.user.uid:
         raise Refusal(ErrorCode.ACCESS_DENIED)
     if job.spec.resources.is_external:
@@ -68,17 +103,14 @@ def create_step(world: World, user: User, job: Job, request: CreateStep) -> Step
         raise Refusal(ErrorCode.NODES_BUSY)
     if job.phase is not Phase.RUNNING:
         raise Refusal(ErrorCode.ALREADY_DONE)
-    if job.next_step_id >= world.config.max_step_count:
+    if step_id >= world.config.max_step_count:
         raise Refusal(ErrorCode.TOO_MANY_STEPS)
     check_size("the name", len(request.spec.name), MAX_TEXT_LENGTH)
     check_payload(world, request.program, request.environment)
     check_resource_sizes(request.spec.resources)
-    parts = lay_out(world, job, spec := _inheriting(job, request.spec), job.next_step_id)
+    parts = lay_out(world, job, spec := _inheriting(job, request.spec), step_id)
     _task_variables(world, job, spec, parts)  # A binding that cannot be kept refuses the step.
-    world.state.jobs[job.id] = replace(job, next_step_id=job.next_step_id + 1)
-    program, environment = map(world.state.intern, (request.program, request.environment))
-    _launch(world, job, spec, parts, program, environment)
-    return StepCreated(job.id, job.sluid, job.next_step_id)
+    return spec, parts
 
 
 def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
@@ -102,7 +134,8 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
     if script and script.append is None:
         # A requeued job must not wipe out what its earlier runs wrote.
         script = replace(script, append=world.config.job_file_append or job.restarts > 0)
-    task_count, stepinfo = sum(step.task_counts), actions.stepinfo(world, job)
+    task_counts = (step.span or step).task_counts
+    task_count, stepinfo = sum(task_counts), actions.stepinfo(world, job)
     is_claimed = world.config.task_plugins or step.spec.cpu_bind
     shares = {share.node: share for share in job.allocation} if is_claimed else None
     for part, device_variables in zip(parts, devices, strict=True):
@@ -125,7 +158,7 @@ def send_launches(world: World, step: Step, parts: Sequence[Part]) -> None:
             hooks=world.config.hooks,
             task_variables=bound.get(part.node, ()),
             array_place=job.array_place,
-            task_counts=() if is_batch else step.task_counts,
+            task_counts=() if is_batch else task_counts,
             claim=claim_of(world, job, step, part, shares[part.node]) if shares else None,
         )
         world.order(part.node, launch)
@@ -167,6 +200,12 @@ def part_ended(world: World, part: Part, report: StepEnded) -> None:
         endings.terminate_step(world, step, "DUE TO TASK FAILURE")
 
 
+def pieces_of(world: World, job: Job, step_id: int) -> list[Step]:
+    """What is left of a step, on any component of the job."""
+    found = (world.state.steps.get((each.sluid, step_id)) for each in world.state.group_of(job))
+    return [step for step in found if step]
+
+
 def _inheriting(job: Job, spec: StepSpec) -> StepSpec:
     asked = spec.resources
     if spec.is_external:  # Its daemons start the real tasks, which need all that the job has.
@@ -193,7 +232,13 @@ def _task_variables(
 
 
 def _launch(
-    world: World, job: Job, spec: StepSpec, parts: list[Part], program: bytes, environment: bytes
+    world: World,
+    job: Job,
+    spec: StepSpec,
+    parts: list[Part],
+    program: bytes,
+    environment: bytes,
+    span: Span | None = None,
 ) -> None:
     step = Step(
         job.sluid,
@@ -206,6 +251,7 @@ def _launch(
         node_list=hostlist.compress([part.node for part in parts]),
         task_counts=tuple([len(part.ranks) for part in parts]),
         cpus=sum([part.cpus for part in parts]),
+        span=span,
         job_suspended_s=job.suspended_s,
         **_holdings_of(world, job, parts) if world.keeps_history else {},
     )
