@@ -74,10 +74,14 @@ async def submit(session: Session, request: calls.Submit) -> int:
         raise await withdrawn(session, await submit(session, request)) from None
 
 
-async def wait_for_start(session: Session, job_id: int, values: Values) -> Job:
-    """The job once it runs, or has ended without. It is withdrawn if the user gives up."""
+async def wait_for_start(session: Session, job_id: int, values: Values) -> list[Job]:
+    """The job's components once they run or have ended. It is withdrawn if the user gives up."""
     try:
-        return await _wait(session, job_id, values)
+        jobs = await _wait(session, job_id, values)
+        while late := next((job for job in jobs if job.phase < Phase.RUNNING), None):
+            await session.call(calls.WaitForJob(late.id, running=True), Listing, wait_s=math.inf)
+            jobs = await _look_at(session, job_id)
+        return jobs
     except asyncio.CancelledError:
         raise await withdrawn(session, job_id) from None
     except TimeoutError:
@@ -89,12 +93,12 @@ async def wait_for_start(session: Session, job_id: int, values: Values) -> Job:
         raise lost_track(session, job_id, refusal) from None
 
 
-async def look_at(session: Session, job_id: int) -> Job:
+async def _look_at(session: Session, job_id: int) -> list[Job]:
     """Raises Refusal."""
     listing = await session.call(calls.ListJobs((job_id,)), Listing, wait_s=math.inf)
     if not listing.jobs:
         raise Refusal(ErrorCode.INVALID_JOB)
-    return listing.jobs[0]
+    return listing.jobs
 
 
 def lost_track(session: Session, job_id: int, refusal: Refusal) -> Failure:
@@ -133,9 +137,9 @@ async def release(
         task.add_done_callback(_late_releases.discard)
 
 
-async def _wait(session: Session, job_id: int, values: Values) -> Job:
-    if (job := await look_at(session, job_id)).phase >= Phase.RUNNING:
-        return job
+async def _wait(session: Session, job_id: int, values: Values) -> list[Job]:
+    if (job := (jobs := await _look_at(session, job_id))[0]).phase >= Phase.RUNNING:
+        return jobs
     limit_s, name = values.get("immediate"), session.name
     is_told = job.phase is Phase.PENDING and "quiet" not in values and limit_s != 1
     if is_told and not session.checkpoint:
@@ -154,4 +158,4 @@ async def _wait(session: Session, job_id: int, values: Values) -> Job:
         listing = await session.call(request, Listing, wait_s=math.inf)
     if is_told and ((job := listing.jobs[0]).phase is Phase.RUNNING or job.next_step_id):
         session.complain(f"{name}: job {job_id} has been allocated resources")
-    return listing.jobs[0]
+    return listing.jobs

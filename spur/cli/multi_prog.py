@@ -15,10 +15,12 @@ _LITERAL = re.compile(rb"'([^']*+)'|\\(.?)|(%(?![to]))")
 _RANGE = re.compile(rb"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
-async def read_programs(session: Session, path: str, tasks: int | None) -> tuple[ProgramLine, ...]:
+async def read_programs(
+    session: Session, path: str, tasks: int | None, *, is_whole: bool
+) -> tuple[ProgramLine, ...]:
     try:
         lines = parse(await session.read_file(path, MAX_BYTES + 1))
-        _check_ranks(lines, tasks or rank_count(lines))
+        _check_ranks(lines, (tasks or rank_count(lines)) if is_whole else None)
     except OSError as error:
         raise Failure(f"cannot read the --multi-prog file {path}: {error.strerror}") from None
     except ValueError as error:
@@ -95,5 +97,5 @@ def _check_ranks(lines: Sequence[ProgramLine], tasks: int | None) -> None:
     for (_, last), (first, _) in itertools.pairwise([(-1, -1), *ranges, *ends]):
         if first <= last:
             raise ValueError(f"it names task {first} twice")
-        if first > last + 1 and lines[-1].ranks:
+        if first > last + 1 and tasks and lines[-1].ranks:
             raise ValueError(f"No executable program specified for task {last + 1}")

@@ -37,6 +37,7 @@ _HELLO_BYTES = 512 << 10
 _MAX_STRANGERS = 64
 _REDIAL_S = 0.25
 _RECORD_PATIENCE_S = 1
+_FRONT_PATIENCE_S = 10
 _SILENCE_S = 2
 _OUT_OF_MEMORY = 253
 _FORWARDED = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
@@ -52,6 +53,7 @@ class _Supervisor:
         self.ranks: set[int] = set()
         """Of its tasks that have not ended."""
         self.has_input = False
+        self.sinks: dict[int, int] = {}
 
     def send(self, kind: int, body: bytes) -> None:
         try:
@@ -76,7 +78,7 @@ class Relay:
         self._finished_nodes: list[_Supervisor] = []
         self._ending_with = 0
         self._may_stall = self._knows_of_end = False
-        self._interrupted_at = self._give_up_at = 0.0
+        self._interrupted_at = self._give_up_at = self._leave_at = 0.0
         self._last_word: list[bytes] | None = None
         """The front's EXIT."""
         self._programs: SrunPrograms | None = None
@@ -110,6 +112,15 @@ class Relay:
         has_all_messages = b" " in self._command.checkpoint  # It names the step.
         return self._is_complete() and b"own-job" in self._settings and has_all_messages
 
+    def _awaits_front(self) -> bool:
+        """A heterogeneous job of srun's own ends only when a front releases it."""
+        if b"holds-job" not in self._settings:
+            return False
+        self._leave_at = self._leave_at or time.monotonic() + _FRONT_PATIENCE_S
+        if is_too_late := time.monotonic() > self._leave_at:
+            self._streams.say(b"error: no Spur daemon runs here, so release the job with scancel")
+        return not is_too_late
+
     def _wait(self) -> list[int]:
         """What is ready; nothing once srun is done."""
         while True:
@@ -118,6 +129,8 @@ class Relay:
                 patience_s = _SILENCE_S if self._supervisors else 0
             elif not self._supervisors and (self._is_complete() or self._ending_with):
                 patience_s = _RECORD_PATIENCE_S if front and not self._may_leave() else 0
+                if not front and self._awaits_front():
+                    patience_s = None
             watched = [self._signals, self._listener.fileno(), *self._strangers, *self._supervisors]
             if front:
                 watched.append(front.fileno())
@@ -159,6 +172,8 @@ class Relay:
                 self._streams.show_errors(fields[1])
             elif kind == FromFront.LISTEN:
                 self._introduce()
+                if self._ending_with and not self._tasks:
+                    self._withdraw()
             elif kind == FromFront.READ:
                 self._command.answer_read(*fields)
 
@@ -193,9 +208,9 @@ class Relay:
                 self._end_step(_signal.SIGTERM)
 
     def _take(self, peer: _Supervisor, kind: int, body: bytes) -> None:
-        if kind in self._streams.sinks:
+        if kind in peer.sinks:
             self._may_stall = True
-            self._streams.write(kind, body)
+            self._streams.write(peer.sinks[kind], body)
             self._may_stall = False
         elif kind == ToSrun.TASK_ENDED:
             self._task_ended(peer, *map(int, body.split()))
@@ -214,13 +229,16 @@ class Relay:
     def _welcome(self, peer: _Supervisor, facts: bytes, programs: bytes, *files: bytes) -> None:
         node, step, *numbers = facts.split()
         index, self._nodes, tasks, *ranks = map(int, numbers)
-        if not self._tasks:
-            try:
-                self._prepare(programs, files)
-            except OSError as error:
-                why = str(error.strerror).encode(errors="replace")[:400]
-                peer.send(FromSrun.WELCOME, pack(self._secret[16:], why, b"", b""))
-                raise
+        try:
+            if not self._tasks:
+                self._prepare(programs)
+            self._may_stall = True  # Opening a FIFO waits for its other end.
+            peer.sinks = self._streams.open(*files)
+            self._may_stall = False
+        except OSError as error:
+            why = str(error.strerror).encode(errors="replace")[:400]
+            peer.send(FromSrun.WELCOME, pack(self._secret[16:], why, b"", b""))
+            raise
         peer.node, peer.index, peer.ranks, peer.reader = node, index, set(ranks), FrameReader()
         self._step, self._tasks = step, tasks
         self._tasks_connected += len(ranks)
@@ -232,7 +250,7 @@ class Relay:
         if self._ending_with:
             peer.send(FromSrun.SIGNAL, bytes([self._ending_with]))
 
-    def _prepare(self, programs: bytes, files: tuple[bytes, ...]) -> None:
+    def _prepare(self, programs: bytes) -> None:
         """Before any task starts. Raises OSError."""
         if self._nodes > _MAX_STRANGERS:  # Each takes a descriptor.
             import resource
@@ -245,9 +263,6 @@ class Relay:
             self._programs = SrunPrograms(programs)
             if problem := self._programs.run("prolog"):
                 raise OSError(0, f"{problem}. Aborting step.")
-        self._may_stall = True  # Opening a FIFO waits for its other end.
-        self._streams.open(*files)
-        self._may_stall = False
 
     def _task_ended(self, peer: _Supervisor, rank: int, status: int) -> None:
         peer.ranks.discard(rank)
@@ -336,13 +351,16 @@ class Relay:
             raise KeyboardInterrupt  # Supervisors kill the tasks of an srun that has gone.
         elif not self._tasks:
             self._ending_with = _signal.SIGTERM
-            if self._command.front:
-                self._command.front.shutdown(_socket.SHUT_WR)  # The front withdraws the request.
+            self._withdraw()
         elif number == _signal.SIGINT and b"quit-on-interrupt" not in self._settings:
             self._on_interrupt()
         elif number != _signal.SIGTERM or not self._ending_with:
             self._end_step(_signal.SIGTERM if number == _signal.SIGTERM else _signal.SIGKILL)
             self._inform(b"forcing job termination")
+
+    def _withdraw(self) -> None:
+        if self._command.front:
+            self._command.front.shutdown(_socket.SHUT_WR)  # The front withdraws the request.
 
     def _on_interrupt(self) -> None:
         now = time.monotonic()

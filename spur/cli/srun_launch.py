@@ -2,16 +2,19 @@
 
 import functools
 import socket
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 
 import msgspec
+from msgspec.structs import replace
 
 from spur.cli.job_options import appends
 from spur.cli.options import Values
 from spur.cli.session import Failure, Session
+from spur.cli.srun_components import Component
 from spur.cli.users import group_name
 from spur.host.plugins import ENTRY_POINT_GROUP
-from spur.host.srun_program import ProgramLine, SrunProgram, is_rank
+from spur.host.srun_program import SrunProgram, is_rank
 
 _PRESERVED = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "SLURM_NPROCS", "SLURM_NTASKS")
 
@@ -23,31 +26,42 @@ def mpi_types() -> list[str]:
 
 
 async def start_relay(
-    session: Session,
-    values: Values,
-    argv: list[str],
-    lines: tuple[ProgramLine, ...],
-    *,
-    is_own_job: bool,
-) -> bytes:
-    """Returns the step's program, encoded."""
-    mpi, append = _mpi(session, values), appends(values)
-    append = session.config.job_file_append if append is None else append
+    session: Session, step: list[Component], relay_flags: Sequence[str] = ()
+) -> list[SrunProgram]:
+    """Returns the program of each component."""
+    values = step[0].values
+    append = session.config.job_file_append if (mode := appends(values)) is None else mode
+    programs = [_program(session, each, append, len(step[-1].argv)) for each in step]
+    has_size = len(step) == 1 and "ntasks" in values
+    if has_size and (problem := programs[0].routing_problem(values["ntasks"])):
+        raise Failure(problem)
+    settings = [*_relay_settings(session, values, programs[0].stdin, append), *relay_flags]
+    try:
+        port, secret = await session.listen(settings)
+    except OSError as error:
+        raise Failure(f"cannot listen in SrunPortRange: {error.strerror}") from None
+    return [replace(program, port=port, secret=secret) for program in programs]
+
+
+def encoded(program: SrunProgram) -> bytes:
+    try:
+        return msgspec.msgpack.encode(program)
+    except UnicodeEncodeError as error:
+        raise Failure(f"{error.object[:80]!a} is not valid UTF-8") from None
+
+
+def _program(session: Session, component: Component, append: bool, last_words: int) -> SrunProgram:
+    values, argv, lines = component
     work_dir = session.absolute(values.get("chdir", "."))
     stdin, stdout = (_route(values.get(name) or "all") for name in ("input", "output"))
     stderr = _route(values.get("error", ""))
     if not (work_dir + stdin + stdout + stderr).isprintable():
         raise Failure("a directory or file name has control characters, or is not valid UTF-8")
-    settings = _relay_settings(session, values, stdin, append) + ["own-job"] * is_own_job
-    try:
-        port, secret = await session.listen(settings)
-    except OSError as error:
-        raise Failure(f"cannot listen in SrunPortRange: {error.strerror}") from None
-    program = SrunProgram(
+    return SrunProgram(
         tuple(word.encode(errors="surrogateescape") for word in argv),
         socket.gethostname(),
-        port,
-        secret,
+        0,
+        b"",
         work_dir,
         session.umask,
         stdin,
@@ -61,15 +75,10 @@ async def start_relay(
         prolog=values.get("prolog"),
         epilog=values.get("epilog"),
         lines=lines,
-        mpi=mpi,
+        mpi=_mpi(session, values),
         variables=_variables(session, values),
+        last_words=last_words,
     )
-    if "ntasks" in values and (problem := program.routing_problem(values["ntasks"])):
-        raise Failure(problem)
-    try:
-        return msgspec.msgpack.encode(program)
-    except UnicodeEncodeError as error:
-        raise Failure(f"{error.object[:80]!a} is not valid UTF-8") from None
 
 
 def _route(text: str) -> str:

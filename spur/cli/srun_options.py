@@ -13,6 +13,7 @@ from spur.cli.session import Session
 from spur.cli.values import parse_job_ref, parse_signal
 from spur.conf.schema import words
 from spur.conf.units import parse_count, parse_flag
+from spur.host.limits import MAX_COMPONENTS
 
 _RENAMED = {
     "SBATCH_CONTAINER": "SRUN_CONTAINER",
@@ -79,6 +80,15 @@ def _program(name: str, when: str, variable: str) -> Option:
     )
 
 
+def _groups(text: str) -> list[int]:
+    groups: list[int] = []
+    for item in text.split(",", MAX_COMPONENTS):
+        first, dash, last = item.strip().partition("-")
+        least = parse_count(first, 0, MAX_COMPONENTS - 1)
+        groups += range(least, 1 + parse_count(last if dash else first, least, MAX_COMPONENTS - 1))
+    return sorted(set(groups))
+
+
 def _ignorable_signals(text: str) -> list[int]:
     if any(number not in _IGNORABLE for number in map(parse_signal, words(text))):
         raise ValueError("srun can ignore HUP, INT, QUIT, TERM, USR1 and USR2")
@@ -96,7 +106,7 @@ OPTIONS = Table(
         _program("epilog", "here after the step", "SLURM_EPILOG"),
         Option("--exact", "take only the CPUs that the tasks need", variable="SLURM_EXACT"),
         Option("--external-launcher", "run mpirun's daemons, with all that the job has"),
-        Option("--het-group=N", "run in this component of the job", parse_count),
+        Option("--het-group=LIST", "run in these components of the job, as in 0,2-3", _groups),
         Option("--ignore-signals=SIGNALS", "take no notice of these", _ignorable_signals),
         allocation.IMMEDIATE,
         Option("--jobid=ID", "run in this job", parse_job_ref),

@@ -16,34 +16,41 @@ class Streams:
     def __init__(self, settings: dict[bytes, bytes]) -> None:
         self._settings = settings
         self.source = 0 if b"input" in settings else None
-        self.sinks = {ToSrun.OUTPUT: 1, ToSrun.ERRORS: 2}
+        self._input_path = b""
+        self._files: dict[bytes, int] = {}
         self.terminal: Terminal | None = None
         self._wanted_terminal = int(settings.get(b"pty", -1))
         if b"pty" in settings and not posix.isatty(self._wanted_terminal):
             self.say(b"error: Not using a pseudo-terminal, disregarding --pty option")
             self._wanted_terminal = -1
 
-    def open(self, stdin: bytes, stdout: bytes, stderr: bytes) -> None:
-        """The files that all tasks share. Raises OSError."""
-        if self._wanted_terminal >= 0:
+    def open(self, stdin: bytes, stdout: bytes, stderr: bytes) -> dict[int, int]:
+        """Returns where one node's output and errors go. Components may name different files.
+
+        Raises OSError.
+        """
+        if self._wanted_terminal >= 0 and not self.terminal:
             from spur.cli.srun_terminal import Terminal
 
             self.terminal = Terminal(self._wanted_terminal)
             self.terminal.make_raw()
             self.source = self._wanted_terminal
-            self.sinks[ToSrun.OUTPUT] = self._wanted_terminal or 1
-        if stdin:
-            self.source = _open(stdin, posix.O_RDONLY)
-        posix.umask(int(self._settings.get(b"umask", 0o22)))
-        flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND
-        flags |= 0 if b"append" in self._settings else posix.O_TRUNC
-        if stdout:
-            self.sinks[ToSrun.OUTPUT] = _open(stdout, flags)
-        if stderr:
-            is_shared = stderr == stdout
-            self.sinks[ToSrun.ERRORS] = (
-                self.sinks[ToSrun.OUTPUT] if is_shared else _open(stderr, flags)
-            )
+        if stdin and not self._input_path:
+            self.source, self._input_path = _open(stdin, posix.O_RDONLY), stdin
+        elif stdin != self._input_path:
+            raise OSError(0, "the components of a step must share one input file")
+        return {
+            ToSrun.OUTPUT: self._file(stdout) if stdout else max(1, self._wanted_terminal),
+            ToSrun.ERRORS: self._file(stderr) if stderr else 2,
+        }
+
+    def _file(self, path: bytes) -> int:
+        if path not in self._files:
+            posix.umask(int(self._settings.get(b"umask", 0o22)))
+            flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND
+            flags |= 0 if b"append" in self._settings else posix.O_TRUNC
+            self._files[path] = _open(path, flags)
+        return self._files[path]
 
     def close(self) -> None:
         if self.terminal:
@@ -65,8 +72,8 @@ class Streams:
             self.source = None
         return data
 
-    def write(self, kind: int, data: bytes) -> None:
-        write_all(self.sinks[kind], self._for_screen(data) if kind == ToSrun.ERRORS else data)
+    def write(self, sink: int, data: bytes) -> None:
+        write_all(sink, self._for_screen(data) if sink == 2 else data)
 
     def say(self, message: bytes) -> None:
         self.show_errors(b"srun: " + message + b"\n")

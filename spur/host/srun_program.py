@@ -52,6 +52,8 @@ class SrunProgram(Value, frozen=True):
     mpi: str = ""
     variables: dict[str, str] = {}
     """These count for more than the controller's."""
+    last_words: int = 0
+    """How many words the last command on srun's line has. Its prolog and epilog get those."""
 
     def routing_problem(self, task_count: int) -> str:
         routes = {"input": self.stdin, "output": self.stdout, "error": self.stderr}

@@ -142,7 +142,8 @@ class SrunLink:
         variables = "\0".join(
             f"{k}={v}" for k, v in pairs if k.startswith("SLURM") and v is not None
         )
-        return frames.pack(*map(str.encode, (prolog, epilog, str(len(program.argv)), variables)))
+        word_count = str(program.last_words or len(program.argv))
+        return frames.pack(*map(str.encode, (prolog, epilog, word_count, variables)))
 
     def _send(self, kind: int, body: bytes) -> None:
         if self._socket:

@@ -54,6 +54,11 @@ def test_mpich_under_srun_with_ranks_dealt_round(mpich):
     assert lines(found) == ["0/3 n1 3", "1/3 n2 3", "2/3 n1 3"]
 
 
+def test_mpich_across_components(mpich):
+    found = mpich.sh("srun --mpi=pmi2 -n2 -w n1 : -n1 -w n2 : -n1 -w n2 ./all_reduce")
+    assert lines(found) == IN_BLOCKS
+
+
 def test_mpi_abort_ends_the_ranks_on_every_node(mpich):
     done = mpich.run("srun -N2 -n4 --mpi=pmi2 ./all_reduce abort")
     assert done.returncode

@@ -54,6 +54,20 @@ def test_pmi_1_shares_keys_between_nodes_at_each_barrier(run):
     assert (sorted(done.stdout.splitlines()), done.returncode) == (expected, 0), done.stderr
 
 
+def test_components_make_one_world(run):
+    done = run(
+        "-w n1 -n1 : -w n2 -n2 : -w n1 -n1 -o 3",
+        """
+        start()
+        ask(f"cmd=put key=k{rank} value=v{rank}")
+        ask("cmd=barrier_in")
+        if rank == 3:
+            print(size, *(ask(f"cmd=get key=k{each}")[-2:] for each in range(size)))
+        """,
+    )
+    assert (done.stdout, done.returncode) == ("4 v0 v1 v2 v3\n", 0), done.stderr
+
+
 def test_pmi_1_answers_questions_and_declines_what_it_lacks(run):
     done = run(
         "",

@@ -8,7 +8,7 @@ import math
 
 from msgspec.structs import replace
 
-from spur.cli import allocation
+from spur.cli import allocation, components
 from spur.cli.export import EXPORT_OPTIONS
 from spur.cli.job_options import JOB_OPTIONS, job_spec, overlay
 from spur.cli.options import Option, Table, Values, name_of, unsupported
@@ -48,6 +48,7 @@ OPTIONS = Table(
     ],
 )
 
+_OF_WHOLE_JOB = ("bell", "immediate", "kill-command", "no-bell", "no-shell", "quiet", "verbose")
 _MORE_VARIABLES = {
     "SALLOC_IMMEDIATE": "immediate",
     "SALLOC_KILL_CMD": "kill-command",
@@ -61,32 +62,34 @@ async def main(session: Session) -> int:
 
 
 async def _run(session: Session) -> int:
-    given, argv = OPTIONS.parse(session.arguments)
-    if OPTIONS.print_help(session, given) or print_gres_help(session, given):
+    given, argv = components.read_command_line(OPTIONS, session.arguments)
+    if OPTIONS.print_help(session, given[0]) or print_gres_help(session, given[0]):
         return 0
-    if argv[:1] == [":"]:
-        raise Failure("a lone `:` starts another component, and only sbatch takes components")
-    if argv and "no-shell" in given:
+    given = components.sharing(components.inheriting(given), _OF_WHOLE_JOB)
+    if argv and "no-shell" in given[0]:
         raise Failure("--no-shell runs no command, and one is given")
-    values = overlay(
+    variables = overlay(
         allocation.verbosity(session, "SALLOC_DEBUG"),
         allocation.from_variables(session, OPTIONS, _MORE_VARIABLES),
         OPTIONS.from_environment(session),
-        given,
     )
+    asked = [overlay(variables, each) for each in given]
     job_text, _, has_started = session.checkpoint.partition(b" ")
     if not job_text:
-        values = await with_listed_hosts(session, values)
+        asked = [await with_listed_hosts(session, each) for each in asked]
+    values = asked[0]
     session.stand_by()
     if has_started:
         return await _hold(session, int(job_text), values, [])
-    job_id = int(job_text) if job_text else await _submit(session, values, argv)
-    job = await allocation.wait_for_start(session, job_id, values)
-    if job.phase is not Phase.RUNNING:
-        raise _revoked(job)
+    job_id = int(job_text) if job_text else await _submit(session, asked, argv)
+    jobs = await allocation.wait_for_start(session, job_id, values)
+    if ended := next((job for job in jobs if job.phase is not Phase.RUNNING), None):
+        await allocation.withdrawn(session, job_id)
+        raise _revoked(ended)
     if "quiet" not in values:
         session.complain(f"salloc: Granted job allocation {job_id}")
-        session.complain(f"salloc: Nodes {job.node_list} are ready for job")
+        for job in jobs:
+            session.complain(f"salloc: Nodes {job.node_list} are ready for job")
     if "no-shell" in values:
         return 0
     try:
@@ -99,12 +102,14 @@ async def _run(session: Session) -> int:
     return await _hold(session, job_id, values, _command(session, values, answer.values, argv))
 
 
-async def _submit(session: Session, values: Values, argv: list[str]) -> int:
-    allocation.print_options(session, values)
-    spec = job_spec(session, values, "no-shell" if "no-shell" in values else "interactive")
-    spec = replace(spec, is_allocation=True, command=argv[0] if argv else "")
+async def _submit(session: Session, asked: list[Values], argv: list[str]) -> int:
+    specs = []
+    for values in asked:
+        allocation.print_options(session, values)
+        spec = job_spec(session, values, "no-shell" if "no-shell" in values else "interactive")
+        specs.append(replace(spec, is_allocation=True, command=argv[0] if argv else ""))
     try:
-        return await allocation.submit(session, calls.Submit((spec,), b"", b""))
+        return await allocation.submit(session, calls.Submit(tuple(specs), b"", b""))
     except Refusal as refusal:
         raise session.fail("salloc: error: Job submit/allocate failed: ", refusal) from None
 

@@ -7,6 +7,7 @@ import os
 from msgspec.structs import replace
 
 from spur.cli import directives
+from spur.cli.components import INHERITED, check_extent, read_command_line
 from spur.cli.export import exported_environment
 from spur.cli.job_options import (
     JOB_OPTIONS,
@@ -15,13 +16,13 @@ from spur.cli.job_options import (
     overlay,
     print_estimate,
 )
-from spur.cli.options import MAX_OPTIONS, Option, Table, Values, unsupported
+from spur.cli.options import Option, Table, Values, unsupported
 from spur.cli.placement_options import print_gres_help, with_listed_hosts
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.conf.units import parse_flag
 from spur.host.calls import Listing, Submit, Submitted, WaitForJob
 from spur.host.errors import Refusal
-from spur.host.limits import MAX_COMPONENTS, check_spec_sizes
+from spur.host.limits import check_spec_sizes
 from spur.host.records import Outcome
 from spur.host.specs import JobSpec, Script
 from spur.status import exit_code
@@ -48,17 +49,11 @@ OPTIONS = Table(
     exit_code=255,
 )
 
-# What a component of a heterogeneous job takes over from the one before it.
-_INHERITED = """
-    account begin chdir comment deadline dependency hold job-name kill-on-invalid-dep mem
-    mem-per-cpu nice no-requeue priority qos requeue signal time wckey
-""".split()  # noqa: SIM905
-
 
 async def main(session: Session) -> int:
     if session.checkpoint:
         return await _wait(session, int(session.checkpoint))
-    command_line, operands = _read_command_line(session.arguments)
+    command_line, operands = read_command_line(OPTIONS, session.arguments)
     if OPTIONS.print_help(session, command_line[0]) or print_gres_help(session, command_line[0]):
         return 0
     script, name = await _read_script(session, command_line, operands)
@@ -93,24 +88,6 @@ async def main(session: Session) -> int:
         return 0
     session.save(b"%d" % job_id)
     return await _wait(session, job_id)
-
-
-def _read_command_line(words: list[str]) -> tuple[list[Values], list[str]]:
-    """The options of each component, between colons, and the script with its arguments."""
-    values, operands = OPTIONS.parse(words)
-    components = [values]
-    while operands[:1] == [":"]:
-        values, operands = OPTIONS.parse(operands[1:])
-        components.append(values)
-        _check_extent(len(components), len(words) - len(operands))
-    return components, operands
-
-
-def _check_extent(components: int, words: int) -> None:
-    if components > MAX_COMPONENTS or words > MAX_OPTIONS:
-        raise Failure(
-            f"a job may have {MAX_COMPONENTS} components and {MAX_OPTIONS:,} option words"
-        )
 
 
 async def _read_script(
@@ -154,7 +131,7 @@ def check_script(script: bytes, most: int) -> None:
 def read_header(session: Session, script: bytes, name: str, given: Values) -> list[Values]:
     header = []
     components = directives.sbatch_words(script, name, session.warn)
-    _check_extent(len(components), sum(map(len, components)))
+    check_extent(len(components), sum(map(len, components)))
     for words in components:
         values, strays = OPTIONS.parse(words)
         if strays:
@@ -170,7 +147,7 @@ def merge(session: Session, header: list[Values], command_line: list[Values]) ->
     """The command line beats SBATCH_* variables, which beat the script."""
     variables, components = OPTIONS.from_environment(session), [Values()]
     for index in range(max(len(header), len(command_line))):
-        inherited = {k: v for k, v in components[-1].items() if k in _INHERITED}
+        inherited = {k: v for k, v in components[-1].items() if k in INHERITED}
         own_header, own_words = header[index : index + 1], command_line[index : index + 1]
         components.append(overlay(inherited, *own_header, variables, *own_words))
     return components[1:]
