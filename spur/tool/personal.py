@@ -45,6 +45,7 @@ SlurmctldLogFile="{folder}/log/spurctld.log"
 SlurmdLogFile="{folder}/log/spurd-%n.log"
 DefMemPerCPU={memory_per_cpu_mib}
 ReturnToService=2
+AuthAltTypes=auth/jwt
 SchedulerParameters=requeue_delay=1
 {extras}NodeName=DEFAULT Sockets={layout.sockets} CoresPerSocket={layout.cores_per_socket} \\
     ThreadsPerCore={layout.threads_per_core} RealMemory={memory_mib}
@@ -61,6 +62,10 @@ def up(folder: Path | None, nodes: int | None, gpus: int | None, switch: Path | 
         cluster.configure(nodes or 1, gpus, switch)
     count = cluster.start()
     click.echo(f"The cluster in {cluster.folder} is up, with {count} node{'s' * (count > 1)}.")
+    if cluster.rest_address:
+        click.echo(
+            f"Its REST API is at http://{cluster.rest_address} (get a token: `scontrol token`)."
+        )
 
     if link.exists() and link.resolve() != cluster.folder and Cluster(link.resolve()).daemons():
         click.echo(
@@ -86,6 +91,7 @@ def down(folder: Path | None) -> None:
 class Cluster:
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder, folder / "slurm.conf"
+        self.rest_address = ""
         self._environment = os.environ | {"SLURM_CONF": str(self.config)}
 
     def configure(self, nodes: int, gpus: int | None, switch: Path | None) -> None:
@@ -145,8 +151,14 @@ class Cluster:
     def start(self) -> int:
         """Returns the number of nodes, once all have registered."""
         (self.folder / "run").mkdir(exist_ok=True)
-        names = [node.name for node in read_config(self.config).config.nodes]
+        config = read_config(self.config).config
+        names = [node.name for node in config.nodes]
         commands = [["spurctld"], *(["spurd", "-N", name] for name in names)]
+        if config.accepts_tokens:
+            self.rest_address = self._lasting_rest_address(config)
+            pid_file, log = self.folder / "run/spurrestd.pid", self.folder / "log/spurrestd.log"
+            options = [f"--detach={pid_file}", f"-L{log}", *["-unobody"] * (os.geteuid() == 0)]
+            commands.append(["spurrestd", *options, self.rest_address])
         starters = [self._popen(*command) for command in commands]
         outputs = [(starter.communicate()[0], starter.returncode) for starter in starters]
         problem = next((output for output, code in outputs if code), None)
@@ -156,6 +168,12 @@ class Cluster:
             self._end_daemons()
             raise click.ClickException(f"the cluster does not start:\n{problem.rstrip()}")
         return len(names)
+
+    def _lasting_rest_address(self, config: Config) -> str:
+        if not (file := self.folder / "spurrestd.address").exists():
+            ports = (_free_port() for _ in itertools.count())
+            file.write_text(f"127.0.0.1:{next(p for p in ports if p != config.controller_port)}\n")
+        return file.read_text(errors="replace").strip()
 
     def stop(self) -> bool:
         was_up = bool(self.daemons())

@@ -15,6 +15,8 @@ from spur.cli.accounting.lines import Line, Reader
 from spur.cli.accounting.table import TABLE_OPTIONS, Layout
 from spur.cli.options import Option, Table, Values, check_clusters, clusters_option, unsupported
 from spur.cli.session import Failure, Session
+from spur.cli.views import json
+from spur.cli.views.json.history import run_rows
 from spur.conf import hostlist, task_ranges
 from spur.conf.units import parse_minutes
 from spur.host.errors import Refusal
@@ -51,6 +53,7 @@ OPTIONS = Table(
         ),
         Option("-g --group --gid=NAMES", "only jobs of these groups", parse.gids, adds_up=True),
         Option("-j --jobs=IDS", "only these jobs, tasks or steps", parse.job_refs, adds_up=True),
+        Option("--json", "print JSON"),
         Option("--local", "only this cluster, as always"),
         Option("-l --long", "more columns"),
         Option("--name=NAMES", "only jobs with these names", parse.names, adds_up=True),
@@ -75,7 +78,7 @@ OPTIONS = Table(
         *TABLE_OPTIONS,
         *unsupported("""
             -x,--associations= -B,--batch-script -c,--completion --env-vars
-            --federation$SACCT_FEDERATION -f,--file= -F,--flags= --json[=] -R,--reason=
+            --federation$SACCT_FEDERATION -f,--file= -F,--flags= -R,--reason=
             --use-local-uid -v,--verbose --whole-hetjob[=] --yaml[=]
         """),
     ],
@@ -99,6 +102,7 @@ class _Progress(msgspec.Struct):
 
     request: ReadHistory
     lines_done: int = 0
+    has_json_rows: bool = False
 
 
 async def main(session: Session) -> int:
@@ -113,19 +117,27 @@ async def main(session: Session) -> int:
         return 0
     if operands:
         raise Failure(f"Unknown arguments: {operands[0][:64]}")
+    if "json" in values and "array" in values:
+        raise Failure("--array is not supported with --json")
     layout = Layout(FIELDS.columns(session, _format(session, values)), values)
-    progress = _Progress(_request(session, values))
+    progress = _Progress(history_request(session, values))
     if is_resumed := bool(session.checkpoint):
         progress = msgspec.msgpack.decode(session.checkpoint, type=_Progress)
     page = await _read(session, progress.request)
     if not is_resumed:
-        layout.print_header(session)
-        progress.request = _as_of(progress.request, page.now)
+        if "json" not in values:
+            layout.print_header(session)
+        progress.request = as_of(progress.request, page.now)
     while True:
-        await _print_page(session, values, layout, page, progress)
+        if "json" in values:
+            _print_json(session, values, page, progress)
+        else:
+            await _print_page(session, values, layout, page, progress)
         if not page.more_after:
             return 0
-        progress = _Progress(replace(progress.request, after=page.more_after))
+        progress = _Progress(
+            replace(progress.request, after=page.more_after), 0, progress.has_json_rows
+        )
         await _wait_for_reader(session, progress)
         page = await _read(session, progress.request)
 
@@ -146,7 +158,7 @@ def _format(session: Session, values: Values) -> str:
     return ",".join(chosen) or session.environment.get("SACCT_FORMAT") or _DEFAULT_FORMAT
 
 
-def _request(session: Session, values: Values) -> ReadHistory:
+def history_request(session: Session, values: Values) -> ReadHistory:
     check_clusters(session, values)
     try:
         hostlist.expand(values.get("nodelist", ""))
@@ -186,7 +198,7 @@ def _window(values: Values) -> tuple[float | None, float | None]:
     return since, until
 
 
-def _as_of(request: ReadHistory, now: float) -> ReadHistory:
+def as_of(request: ReadHistory, now: float) -> ReadHistory:
     since, until = (now if edge is None else edge for edge in (request.since, request.until))
     return replace(request, since=since, until=until)
 
@@ -198,12 +210,29 @@ async def _read(session: Session, request: ReadHistory) -> Runs:
         raise session.fail("sacct: error: ", refusal) from None
 
 
+def _reader(session: Session, values: Values, page: Runs, request: ReadHistory) -> Reader:
+    reader = Reader(session, values, page.now)
+    if "truncate" in values:
+        reader.window = request.since or 0, min(request.until or 0, page.now)
+    return reader
+
+
+def _print_json(session: Session, values: Values, page: Runs, progress: _Progress) -> None:
+    rows = list(run_rows(_reader(session, values, page, progress.request), page))
+    json.print_history(
+        session,
+        rows,
+        is_first=not any(progress.request.after),
+        follows_rows=progress.has_json_rows,
+        is_last=not page.more_after,
+    )
+    progress.has_json_rows |= bool(rows)
+
+
 async def _print_page(
     session: Session, values: Values, layout: Layout, page: Runs, progress: _Progress
 ) -> None:
-    reader, request = Reader(session, values, page.now), progress.request
-    if "truncate" in values:
-        reader.window = request.since or 0, min(request.until or 0, page.now)
+    reader = _reader(session, values, page, progress.request)
     lines = itertools.islice(_lines(reader, page, "array" in values), progress.lines_done, None)
     characters = 0
     while some := list(itertools.islice(lines, layout.rows_at_once)):

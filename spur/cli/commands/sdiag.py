@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from spur.cli.options import Option, Table, clusters_option, unsupported
 from spur.cli.session import Failure, Session
+from spur.cli.views import json
 from spur.cli.views.facts import Viewer
 from spur.conf.text import printable
 from spur.host.calls import ShowStatistics
@@ -37,7 +38,7 @@ async def main(session: Session) -> int:
     if "reset" in values:
         session.print("Reset scheduling statistics")
     elif "json" in values:
-        raise Failure("--json is not supported by this version of Spur")
+        json.print_statistics(session, figures)
     else:
         lines = _lines(figures, Viewer(session, figures.now), by_name="sort-by-id" in values)
         session.print("\n".join(lines))

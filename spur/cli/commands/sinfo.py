@@ -4,9 +4,10 @@ from collections.abc import Hashable
 
 from spur.cli.options import Option, Table, Values, clusters_option, print_cluster, unsupported
 from spur.cli.session import Failure, Session
-from spur.cli.views import node_states
+from spur.cli.views import json, node_states
 from spur.cli.views.columns import Layout
 from spur.cli.views.facts import Viewer
+from spur.cli.views.json.nodes import SINFO_GROUPING
 from spur.cli.views.node_fields import Line, NodeFields, state_rank
 from spur.conf.schema import words
 from spur.host.calls import Listing, ListNodes, NodeStatus
@@ -25,6 +26,7 @@ OPTIONS = Table(
         Option("-O --Format=FIELDS", "columns, such as NodeList:12,GresUsed"),
         Option("--helpstate", "list the states that --states takes"),
         Option("--hide", "no hidden partitions"),
+        Option("--json", "print JSON"),
         Option("-R --list-reasons", "why nodes are down or drained"),
         Option("-l --long", "more columns"),
         Option("--noconvert", "sizes in MiB, as always"),
@@ -41,7 +43,7 @@ OPTIONS = Table(
         ),
         Option("-s --summarize", "a line for each partition"),
         *unsupported("""
-            --federation -F,--future -i,--iterate= --json[=] --local -T,--reservation
+            --federation -F,--future -i,--iterate= --local -T,--reservation
             -v,--verbose --yaml[=]
         """),
     ],
@@ -70,11 +72,15 @@ async def main(session: Session) -> int:
     print_cluster(session, values)
     try:
         listing = await session.call(ListNodes(values.get("nodes")), Listing)
+        is_partial = "json" in values and "nodes" in values
+        whole = await session.call(ListNodes(), Listing) if is_partial else listing
     except Refusal as refusal:
         raise session.fail("slurm_load_partitions: ", refusal) from None
 
     known = NodeFields(Viewer(session, listing.now), listing.cluster, exact="exact" in values)
-    if "Format" in values:
+    if "json" in values:
+        layout = known.fields.long_layout(session, SINFO_GROUPING)
+    elif "Format" in values:
         layout = known.fields.long_layout(session, values["Format"])
     else:
         default = next(text for options, text in _FORMATS if options <= values.keys())
@@ -82,7 +88,10 @@ async def main(session: Session) -> int:
     lines = _lines(listing, values, known, layout)
     if order := values.get("sort", "N" if "Node" in values else "").replace("#P", ""):
         known.fields.sort(lines, order)
-    layout.print(session, lines, values)
+    if "json" in values:
+        json.print_sinfo(session, whole, lines)
+    else:
+        layout.print(session, lines, values)
     return 0
 
 

@@ -1,8 +1,8 @@
 """scontrol show."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 
 from spur.cli import job_filter
 from spur.cli.commands.scontrol.keywords import complete
@@ -11,6 +11,7 @@ from spur.cli.session import Failure, Session
 from spur.cli.values import format_job_ref, parse_job_ref
 from spur.cli.views import json, records
 from spur.cli.views.facts import Viewer
+from spur.cli.views.json.nodes import node_rows
 from spur.conf import hostlist
 from spur.conf.text import printable
 from spur.host.calls import JobRef, Listing, ListJobs, ListNodes, Settings, ShowConfig
@@ -68,17 +69,12 @@ async def _steps(session: Session, values: Values, name: str | None) -> None:
 
 async def _nodes(session: Session, values: Values, name: str | None) -> None:
     listing = await session.call(ListNodes(name), Listing)
-    partitions = defaultdict(list)
-    for partition in listing.partitions:
-        for member in partition.config.nodes:
-            partitions[member].append(partition.config.name)
     if "json" in values:
-        json.print_nodes(session, listing, partitions)
+        json.print_nodes(session, listing)
         return
-    viewer, details = Viewer(session, listing.now), "details" in values
     shown = [
-        records.node_lines(n, partitions[n.node.name], viewer, details=details)
-        for n in listing.nodes
+        records.node_lines(row.status, row.partitions, row.viewer, details="details" in values)
+        for row in node_rows(session, listing)
     ]
     found = {status.node.name for status in listing.nodes}
     if shown or not name:
@@ -107,11 +103,14 @@ async def _partitions(session: Session, values: Values, name: str | None) -> Non
     _print(session, values, "partitions", shown)
 
 
-async def _reservations(session: Session, values: Values, name: str | None) -> None:
-    """Spur has none, and tools ask."""
-    if name:
-        raise _NotFound(f"Reservation {name} not found")
-    _print(session, values, "reservations", [])
+async def _none(noun: str, session: Session, values: Values, name: str | None) -> None:
+    """Spur has no licences or reservations, and tools ask."""
+    if "json" in values:
+        json.print_none(session, f"{noun}s")
+    elif name:
+        raise _NotFound(f"{noun.title()} {name} not found")
+    else:
+        _print(session, values, f"{noun}s", [])
 
 
 async def _hostnames(session: Session, values: Values, name: str | None) -> None:
@@ -128,15 +127,16 @@ async def _hostlistsorted(session: Session, values: Values, name: str | None) ->
     session.print(printable(hostlist.compress(sorted(_hosts(name), key=hostlist.natural_order))))
 
 
-ENTITIES = {
+ENTITIES: dict[str, Callable[[Session, Values, str | None], Awaitable[None]]] = {
     "config": _config,
     "hostlist": _hostlist,
     "hostlistsorted": _hostlistsorted,
     "hostnames": _hostnames,
     "jobs": _jobs,
+    "licenses": partial(_none, "license"),
     "nodes": _nodes,
     "partitions": _partitions,
-    "reservations": _reservations,
+    "reservations": partial(_none, "reservation"),
     "steps": _steps,
 }
 _OTHER_NAMES = {
@@ -158,7 +158,7 @@ async def run(session: Session, values: Values, operands: list[str]) -> int:
         raise Failure(f"invalid entity {word[:64]!r} for show, which takes: {' '.join(ENTITIES)}")
     if len(names) > 1:
         raise Failure(f"too many arguments for show {entity}")
-    if "json" in values and entity not in ("jobs", "nodes", "partitions", "steps"):
+    if "json" in values and entity.startswith(("config", "host")):
         raise Failure(f"--json is not supported with show {entity}")
     try:
         await ENTITIES[entity](session, values, names[0] if names else None)

@@ -1,0 +1,1 @@
+"""Slurm's REST API. It translates requests for the controller, which checks every token."""
