@@ -135,6 +135,7 @@ def test_long_listings_come_in_parts_and_say_what_the_commands_say(rest):
     def ids(history):
         return [run["job_id"] for run in history["jobs"]]
 
+    rest.ok("DELETE", "jobs", {"job_name": "many"})
     served = ids(rest.ok("GET", "/slurmdb/v0.0.46/jobs?job_name=many"))
     assert sorted(served) == [job["job_id"] for job in many]
     for style in ("compact", "pretty"):
