@@ -107,6 +107,7 @@ def _serve(daemon: Daemon) -> None:
     if user:
         daemon.become(user, "-u")
     gc.freeze()
+    gc.set_threshold(100_000)  # Requests make many objects, and hardly any cycles.
     _log.info("serving on %s", " and ".join(options.addresses))
     # uvicorn raises the signal that has stopped it once more, when it is done.
     with contextlib.suppress(KeyboardInterrupt):

@@ -2,11 +2,27 @@
 
 import asyncio
 from http import HTTPStatus
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 << 10
 REQUEST_PATIENCE_S = 10
+
+
+class _Joining:
+    """A transport that sends a reply's head with its body: each write wakes the client."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._write, self._head = transport.write, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            head, self._head = self._head, b""
+            self._write(head + data)
 
 
 class Connection(HttpToolsProtocol):
@@ -17,6 +33,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _Joining(transport))
         self._watch()
 
     def connection_lost(self, exc: Exception | None) -> None:

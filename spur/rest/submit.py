@@ -1,5 +1,7 @@
 """New jobs: from the request's fields, and where it leaves one unset from `#SBATCH` lines."""
 
+import socket
+
 from msgspec.structs import replace
 
 from spur.cli.commands import sbatch
@@ -42,6 +44,7 @@ _RIVALS: tuple[Changes, ...] = (
     {"cpus_per_task": None, "cpus_per_tres": ""},
     {"spare_cores": None, "spare_threads": None},
 )
+_HOST = socket.gethostname().partition(".")[0]
 _OF_RESOURCES = frozenset(Resources.__struct_fields__)
 _OF_SCRIPT = frozenset(Script.__struct_fields__)
 
@@ -149,10 +152,14 @@ def _spec(exchange: Exchange, changes: Changes, values: Values) -> JobSpec:
     if "array" in changes:
         values = values | {"array": changes["array"]}
     for rivals in _RIVALS:
-        if len(given := rivals.keys() & changes.keys()) > 1:
-            raise Failure(f"{' and '.join(sorted(given))} are mutually exclusive")
+        if len(given := [name for name in rivals if name in changes]) > 1:
+            raise Failure(f"{' and '.join(given)} are mutually exclusive")
         changes = rivals | changes if given else changes
-    spec = _changed(sbatch.batch_spec(exchange, values, DEFAULT_NAME, []), changes)
+    if values:
+        spec = replace(sbatch.batch_spec(exchange, values, DEFAULT_NAME, []), submit_line="")
+    else:
+        spec = JobSpec(DEFAULT_NAME, exchange.folder, submit_host=_HOST, submit_dir=exchange.folder)
+    spec = _changed(spec, changes)
     check_spec_sizes(spec)
     least, most = spec.resources.min_nodes, spec.resources.max_nodes
     if least and most and most < least:
@@ -169,7 +176,7 @@ def _changed(spec: JobSpec, changes: Changes) -> JobSpec:
         part[name] = value
     own["resources"] = replace(spec.resources, **resources)
     own["script"] = replace(spec.script, **script)
-    return replace(spec, submit_line="", **own)
+    return replace(spec, **own)
 
 
 _JOB = Field("job", JOB_DESCRIPTION, "A job of one component")
