@@ -9,6 +9,7 @@ import os
 import re
 import socket
 import stat
+import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -105,6 +106,7 @@ def _serve(daemon: Daemon) -> None:
     listeners = [_listen(address) for address in options.addresses]
     daemon.announce(options.detach)
     if user:
+        time.strptime("", "")  # It imports on first use, and that user may not reach the library.
         daemon.become(user, "-u")
     gc.freeze()
     gc.set_threshold(100_000)  # Requests make many objects, and hardly any cycles.

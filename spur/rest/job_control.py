@@ -22,12 +22,20 @@ from spur.host.views import Asked, JobRequest
 from spur.rest.exchange import Exchange
 from spur.rest.job_description import JOB_DESCRIPTION, settled
 from spur.rest.listings import named_job
-from spur.rest.problems import error_of
+from spur.rest.problems import Problem, error_of
 from spur.rest.route import Content, Route
 
 RequestFor = Callable[[tuple[JobRef, ...]], JobControl]
 
 _CHANGEABLE = frozenset(Asked.__struct_fields__)
+_FIELD_NAMES = {
+    "command": "argv",
+    "arguments": "argv",
+    "append": "open_mode",
+    "warning": "kill_warning_signal",
+    "is_external": "EXTERNAL_JOB",
+    "kill_on_invalid_dependency": "KILL_INVALID_DEPENDENCY",
+}
 _REQUEUE_FLAGS = {
     "Incomplete": "Only if it has not completed",
     "Hold": "Hold it too",
@@ -47,13 +55,13 @@ class _Verdict(NamedTuple):
 
 async def _update(exchange: Exchange) -> Content:
     changes = settled(exchange, exchange.body)
-    if fixed := sorted(changes.keys() - _CHANGEABLE):
-        if changes.keys().isdisjoint(_CHANGEABLE):
-            raise Failure(f"a job's {', '.join(fixed)} cannot be changed")
-        exchange.warn(f"a job's {', '.join(fixed)} cannot be changed")
+    if changes.pop("environment", b""):  # Clients send it with every description of a job.
+        exchange.warn("a job's environment cannot be changed")
+    if fixed := sorted({_FIELD_NAMES.get(name, name) for name in changes.keys() - _CHANGEABLE}):
+        raise Failure(f"a job's {' and '.join(fixed)} cannot be changed")
     if not changes:
         raise Failure("No changes specified")
-    wish = JobRequest(**{name: changes[name] for name in changes.keys() & _CHANGEABLE})
+    wish = JobRequest(**changes)
     return {"results": await _to_named_job(exchange, partial(UpdateJobs, changes=wish))}
 
 
@@ -70,6 +78,8 @@ async def _signal_job(exchange: Exchange) -> Content:
 
 async def _signal_jobs(exchange: Exchange) -> Content:
     values = exchange.body
+    if (by_id := values.pop("user_id", None)) and values.setdefault("user", by_id) != by_id:
+        raise Failure("user_name and user_id are not the same user")
     refs, has_filter = values.get("jobs", []), not job_filter.FILTERS.isdisjoint(values)
     if not refs and not has_filter:
         raise Failure("name some jobs, or give a filter")
@@ -105,6 +115,8 @@ def _requeue(flags: Sequence[str]) -> RequestFor:
 
 async def _to_named_job(exchange: Exchange, request: RequestFor) -> list[_Verdict]:
     (refused,) = await exchange.control(request, [job := named_job(exchange)])
+    if refused and refused.code == ErrorCode.INVALID_NODE:  # A 404 would seem to mean the job.
+        raise Problem(refused.detail, code=refused.code)
     if refused:
         raise Refusal(refused.code, refused.detail)
     for message in exchange.messages:
@@ -133,8 +145,8 @@ def _filter(name: str, option: str, description: str) -> Field:
     return Field(name, TEXT, description, lambda text: {option: (text,)} if text else {})
 
 
-def _user(name: str) -> Values:
-    return {"user": tuple(map(str, uids(name)))} if name else {}
+def _user(key: str, name: str) -> Values:
+    return {key: tuple(map(str, uids(name)))} if name else {}
 
 
 def _signal_flags(flags: list[str]) -> Values:
@@ -158,8 +170,8 @@ _KILL = Shape("kill_jobs_msg", [
     _filter("partition", "partition", "Only jobs in this partition"),
     _filter("qos", "qos", "Only jobs with this QOS"),
     _filter("wckey", "wckey", "Only jobs with this key"),
-    Field("user_name", TEXT, "Only this user's jobs", _user),
-    Field("user_id", TEXT, "The same, by number", _user),
+    Field("user_name", TEXT, "Only this user's jobs", partial(_user, "user")),
+    Field("user_id", TEXT, "The same, by number", partial(_user, "user_id")),
     Field("job_state", Words(*SHORT_NAMES, most=32), "Only jobs in these states",
           lambda states: {"state": states} if states else {}),
     Field("nodes", Words(), "Only jobs on any of these nodes",

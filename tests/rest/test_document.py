@@ -1,12 +1,16 @@
 """The server keeps to the OpenAPI document that it publishes."""
 
+import random
 import re
+from collections import Counter
 
 import jsonschema_rs
 import pytest
 
 from tests.live.site import PATIENCE_S, wait_until
 from tests.rest.server import Server, number
+
+ODD_JOBS = 2000
 
 # Some fields exclude others, so it takes two jobs to send them all.
 ONE = {
@@ -85,6 +89,34 @@ def test_every_listed_field_is_taken_and_every_reply_is_as_listed(rest, version)
         if version in path and "get" in operations:
             reply = rest.ok("GET", path.format(partition_name="main", **names))
             check(document, json_schema(operations["get"]["responses"]["200"]), reply)
+
+
+def test_odd_values_in_a_sound_job_break_nothing(own_site):
+    """Generated requests seldom get as far as the controller."""
+    rest, chance = Server(own_site), random.Random(1)
+    listed = rest("GET", "/openapi/v3").body["components"]["schemas"]["v0.0.46_job_desc_msg"]
+    texts = ["", "0", "2", "1-2", "n[1-", "n1", "a,b", "é\n%j%", "gres/gpu:0", "gpu:2", "cpu=0"]
+    texts += ["arbitrary", "plane=3", "afterok:1", "outside", "[a*2&b]", "9" * 30]
+    numbers, held = [0, 1, 2, 3, 4, 65535, (1 << 31) - 1, (1 << 32) - 1], rest.submit(hold=True)
+
+    def odd(name):
+        match schema := listed["properties"][name]:
+            case {"type": "array"}:
+                return [chance.choice(schema["items"].get("enum", texts))]
+            case {"type": "boolean"}:
+                return chance.random() < 0.5
+        return chance.choice(texts if schema.get("type") == "string" else numbers)
+
+    statuses = Counter()
+    for _ in range(ODD_JOBS):
+        names = chance.sample(sorted(listed["properties"]), chance.randint(1, 4))
+        fields = {name: odd(name) for name in names}
+        statuses[rest("POST", "job/submit", {"job": rest.job(**fields)}).status] += 1
+        statuses[rest("POST", f"job/{held}", fields | {"hold": True}).status] += 1
+    assert statuses.keys() - {403} == {200, 422}
+    assert len(rest.ok("GET", "jobs")["jobs"]) > ODD_JOBS / 10
+    assert rest.ok("GET", "/slurmdb/v0.0.46/jobs")["jobs"]
+    assert "Traceback" not in own_site.read("rest.log") + own_site.read("controller.log")
 
 
 def test_generated_requests_break_nothing(own_site):

@@ -24,6 +24,8 @@ def test_a_job_is_changed_released_signalled_requeued_and_cancelled(rest):
         number(9),
     )
 
+    assert "argv" in rest("POST", f"job/{job_id}", {"argv": ["a"]}).error["description"]
+
     rest.ok("DELETE", f"job/{job_id}?signal=USR1&flags=BATCH_JOB")
     wait_until(lambda: rest.site.read("got.txt"))
     rest.ok("GET", f"job/{job_id}/requeue?Hold=true")

@@ -1,5 +1,6 @@
 """What every reply has around its content."""
 
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from spur.cli.views.json.model import (
@@ -7,6 +8,7 @@ from spur.cli.views.json.model import (
     NUMBER64,
     TEXT,
     TEXTS,
+    Common,
     Field,
     ListOf,
     Shape,
@@ -79,7 +81,7 @@ LAST_UPDATE = Field("last_update", NUMBER64, "When the listing was taken")
 def reply_shape(name: str, *content: Field) -> Shape:
     """Its row is a dict of the content's values, together with an `envelope`."""
     around = [
-        Field("meta", _META, "Who has answered whom"),
+        Field("meta", Common(_META, unless=attrgetter("command")), "Who has answered whom"),
         Field("errors", ListOf(_ERROR), "Why the request, or a part of it, has failed"),
         Field("warnings", ListOf(_WARNING), "What was left out"),
     ]

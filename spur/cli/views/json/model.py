@@ -180,15 +180,18 @@ class ListOf(Kind):
 class Common(Kind):
     """A kind whose values recur, so that each is encoded once."""
 
-    def __init__(self, kind: Kind) -> None:
-        self._kind = kind
+    def __init__(self, kind: Kind, unless: Callable[[Any], object] | None = None) -> None:
+        self._kind, self._unless = kind, unless
 
     def schema(self, version: int, named: dict[str, Schema]) -> Schema:
         return self._kind.schema(version, named)
 
     def writer(self, version: int) -> Writer:
-        write = self._kind.writer(version) or same
-        return lru_cache(256)(lambda value: Raw(encode(write(value))))
+        write, unless = self._kind.writer(version) or _same, self._unless
+        recall = lru_cache(256)(lambda value: Raw(encode(write(value))))
+        return (
+            (lambda value: write(value) if unless(value) else recall(value)) if unless else recall
+        )
 
 
 class Field(NamedTuple):
@@ -280,7 +283,7 @@ class Shape(Kind):
         reading.warn(f"{path}{name[:64]} is not honoured by this version of Spur")
 
 
-def same(value: Any) -> Any:
+def _same(value: Any) -> Any:
     return value
 
 
@@ -296,7 +299,7 @@ def _nested(fields: list[Field]) -> dict[str, Field]:
         own[outer] = field
         if rest:
             inner[outer].append(field._replace(name=rest))
-    return own | {name: Field(name, Shape("", each), "", same) for name, each in inner.items()}
+    return own | {name: Field(name, Shape("", each), "", _same) for name, each in inner.items()}
 
 
 def _getter(field: Field, version: int) -> Writer:
