@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import tempfile
 import time
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ def run(site: Site) -> Iterator[tuple[str, str]]:
     yield from draining(site, f"{os.cpu_count()} CPUs")
     widen(site)
     yield from draining(site, f"{NODES} nodes of {CORES} cores")
+    # Such a task is forked, as is one of another user than spurd's, or one that has cgroups.
+    before = resource.getrlimit(resource.RLIMIT_CPU)
+    resource.setrlimit(resource.RLIMIT_CPU, (1_000_000, before[1]))
+    yield from draining(site, "those, with a limit to set")
+    resource.setrlimit(resource.RLIMIT_CPU, before)
 
 
 def widen(site: Site) -> None:

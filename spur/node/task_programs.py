@@ -84,7 +84,7 @@ class TaskPrograms:
 
     def _needs_no_setup(self, wiring: Wiring) -> bool:
         launcher = self._launcher
-        return b"/" in wiring.argv[0] and not (
+        return not (
             self.prologs
             or self._containers
             or launcher.changes_user

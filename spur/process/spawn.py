@@ -5,6 +5,7 @@ foretold, and the child proves it before it executes: it opens a path that exist
 """
 
 import os
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
 
@@ -17,6 +18,8 @@ def try_spawn(
     argv: Sequence[bytes], environment: Mapping[bytes, bytes], pid_name: bytes, stdio: Sequence[int]
 ) -> int | None:
     """The pid of a new session's leader, which has it in `pid_name`. None if nothing has run."""
+    if not (program := shutil.which(argv[0], path=os.fsdecode(environment.get(b"PATH", b"")))):
+        return None
     wiring = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in enumerate(stdio)]
     for _ in range(_TRIES):
         try:
@@ -24,7 +27,7 @@ def try_spawn(
                 pid = int(file.read(100).rpartition(b" ")[2]) + 1
             proof = os.POSIX_SPAWN_OPEN, 0, f"/proc/self/task/{pid}", os.O_PATH, 0
             return os.posix_spawn(
-                argv[0],
+                program,
                 list(argv),
                 {**environment, pid_name: b"%d" % pid},
                 file_actions=[proof, *wiring],
