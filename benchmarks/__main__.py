@@ -6,9 +6,20 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
-from benchmarks import commands, core, dry_run, hooks, scheduling, selector
+from benchmarks import (
+    commands,
+    core,
+    dry_run,
+    history,
+    hooks,
+    launching,
+    scheduling,
+    selector,
+    streams,
+)
 
 
 def own_cluster(
@@ -32,28 +43,29 @@ def running_cluster(programs: Path) -> Iterator[tuple[str, str]]:
         yield from commands.latency(commands.Site(programs, Path(folder), dict(os.environ)))
 
 
+SUITES: dict[str, Callable[[], Iterator[tuple[str, str]]]] = {
+    "commands": lambda: own_cluster(commands.idle_cpu, commands.latency, streams.run),
+    "launching": lambda: own_cluster(launching.run),
+    "history": lambda: own_cluster(history.run),
+    "hooks": lambda: chain(own_cluster(hooks.run), own_cluster(dry_run.run)),
+    "scheduling": lambda: chain(selector.run(), core.run(), scheduling.run()),
+}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Time Spur's commands, hooks, scheduling, selector and core."
-    )
+    parser = argparse.ArgumentParser(description="Time Spur.")
     parser.add_argument(
         "--commands",
         type=Path,
         metavar="DIR",
         help="time only the commands in DIR, on an idle one-host cluster that is already running",
     )
-    parser.add_argument("--hooks", action="store_true", help="time only the hooks")
-    parser.add_argument("--scheduling", action="store_true", help="time only the scheduling")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of: {', '.join(SUITES)}")
     options = parser.parse_args()
-    if options.commands:
-        suites = [running_cluster(options.commands)]
-    elif options.scheduling:
-        suites = [selector.run(), core.run(), scheduling.run()]
-    elif options.hooks:
-        suites = [own_cluster(hooks.run), own_cluster(dry_run.run)]
-    else:
-        live = own_cluster(commands.idle_cpu, commands.latency, hooks.run)
-        suites = [live, own_cluster(dry_run.run), selector.run(), core.run(), scheduling.run()]
+    if unknown := set(options.suites) - SUITES.keys():
+        parser.error(f"there is no suite {min(unknown)}")
+    chosen = [SUITES[name]() for name in options.suites or SUITES]
+    suites = [running_cluster(options.commands)] if options.commands else chosen
     for suite in suites:
         for name, figure in suite:
             print(f"{name:62} {figure}", flush=True)

@@ -11,6 +11,7 @@ MAX_TASK = 4_000_000
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 _MOST_LISTED = 50_000
+_MOST_SHOWN = 1000
 
 
 def parse(text: str) -> str:
@@ -55,6 +56,11 @@ def first_and_rest(text: str) -> tuple[str, str]:
 def flattened(text: str) -> str:
     """With no steps. Raises ValueError if that is too much."""
     return _text(_one_by_one(ranges(text))) if ":" in text else text
+
+
+def shown(text: str) -> str:
+    """Few of the tools that read these know steps."""
+    return flattened(text) if ":" in text and count(text) <= _MOST_SHOWN else text
 
 
 def split(text: str, wanted: str) -> tuple[str, str]:

@@ -24,7 +24,7 @@ def test_tasks_share_a_row_until_they_start(site):
     cluster = site(FOUR)
     cluster.sbatch("-a 1-9:2,20%2")
     assert queue(cluster, columns="%i %A %F %K %r") == [
-        "1_[5-9:2,20%2] 1 1 5-9:2,20%2 JobArrayTaskLimit",
+        "1_[5,7,9,20%2] 1 1 5,7,9,20%2 JobArrayTaskLimit",
         "1_1 2 1 1 None",
         "1_3 3 1 3 None",
     ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from spur.cli.options import Values
 from spur.cli.session import Session
 from spur.cli.views.facts import Viewer
-from spur.conf import filenames, hostlist
+from spur.conf import filenames, hostlist, task_ranges
 from spur.conf.gres import gres_totals
 from spur.conf.units import format_duration, format_mib
 from spur.host.history import RunRecord, StepRecord
@@ -126,7 +126,8 @@ class Line:
 
 def shown_id(run: RunRecord | JobChange, throttle: int = 0) -> str:
     if run.array_tasks:
-        return f"{run.array_id}_[{run.array_tasks}{f'%{throttle}' if throttle else ''}]"
+        tasks = task_ranges.shown(run.array_tasks)
+        return f"{run.array_id}_[{tasks}{f'%{throttle}' if throttle else ''}]"
     if run.array_task is not None:
         return f"{run.array_id}_{run.array_task}"
     return f"{run.leader_id}+{run.job_id - run.leader_id}" if run.leader_id else str(run.job_id)

@@ -8,7 +8,7 @@ from functools import cache
 
 from spur.cli.session import Session
 from spur.cli.users import group_name
-from spur.conf import filenames
+from spur.conf import filenames, task_ranges
 from spur.conf.gres import gres_totals
 from spur.conf.model import PartitionConfig
 from spur.conf.units import UNLIMITED, format_brief_duration, format_duration, format_mib
@@ -90,7 +90,9 @@ def shown_id(job: Job) -> str:
 
 
 def shown_tasks(job: Job) -> str:
-    return job.tasks + f"%{job.array_throttle}" * bool(job.array_tasks and job.array_throttle)
+    return task_ranges.shown(job.tasks) + f"%{job.array_throttle}" * bool(
+        job.array_tasks and job.array_throttle
+    )
 
 
 def dependency(job: Job) -> str:
