@@ -66,7 +66,7 @@ class Container:
         return {}
 
     def enter(self, rank: int) -> None:
-        """Called in a task's own process, with its stdio, before it becomes the user's."""
+        """Called in the process of a task or its epilogs, before that becomes the user's."""
 
     def processes(self) -> Collection[int]:
         """Those that the plugin knows to be the step's, whoever started them."""

@@ -20,6 +20,8 @@ class StepProcesses:
         """Parents first. The families of `spare` are left out."""
         found = list(family.descendants(spare)) if family.has_children() else []
         tracked = {pid for container in self._containers for pid in container.processes()}
+        if tracked and spare:
+            tracked -= family.descendants().keys()
         return [*found, *tracked.difference(found)]
 
     def send(self, number: int, spare: Collection[int] = ()) -> None:

@@ -72,7 +72,7 @@ class TaskPrograms:
     def start_epilogs(self, rank: int, task_pid: int) -> int:
         with open(os.devnull, "r+b") as null:
             return self._fork(
-                partial(self._run_epilogs, rank, task_pid), Wiring((), [null.fileno()] * 3)
+                partial(self._run_epilogs, rank, task_pid), Wiring((), [null.fileno()] * 3), rank
             )
 
     def complaint_of(self, pid: int) -> str:
@@ -128,8 +128,7 @@ class TaskPrograms:
             raise CannotStart("; ".join(failures))
         return 0
 
-    def _fork(self, work: Callable[[], int], wiring: Wiring, rank: int | None = None) -> int:
-        """With a rank, the child is that task, and enters the containers."""
+    def _fork(self, work: Callable[[], int], wiring: Wiring, rank: int) -> int:
         readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         if pid := os.fork():
             os.close(writable)
@@ -143,9 +142,8 @@ class TaskPrograms:
                 os.dup2(descriptor, target)
             if wiring.has_terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            if rank is not None:
-                for container in self._containers:
-                    container.enter(rank)
+            for container in self._containers:
+                container.enter(rank)
             close_all_but([writable, *wiring.inherited])
             for descriptor in wiring.inherited:
                 os.set_inheritable(descriptor, True)

@@ -33,8 +33,9 @@ class Sandbox:
         return controller in (self.folders[kernel.UNIFIED] / "cgroup.controllers").read_text()
 
     def command(self, line):
-        """A shell line that runs `line` in here."""
-        joins = "".join(f"echo $$ > {folder}/cgroup.procs; " for folder in self.folders.values())
+        """A shell line that runs `line` in here, or in the daemons' subgroup as systemd would."""
+        homes = (next(folder.glob("spurd"), folder) for folder in self.folders.values())
+        joins = "".join(f"echo $$ > {home}/cgroup.procs; " for home in homes)
         return f"{joins}exec {line}"
 
     def groups(self):

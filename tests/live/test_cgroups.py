@@ -126,6 +126,15 @@ def test_memory_is_limited_for_each_step_and_for_the_job(contained, sandbox):
     assert sandbox.groups() == []
 
 
+def test_a_job_keeps_its_group_when_the_daemon_restarts(contained, sandbox):
+    site = start(contained("ConstrainRAMSpace=yes", needs="memory"), sandbox)
+    job = site.submit("--wrap 'cat /proc/self/cgroup > before; exec sleep 600'")
+    before = wait_until(lambda: site.read("before"))
+    site.kill("n1")
+    after = start(site, sandbox).sh(f"srun --jobid={job} cat /proc/self/cgroup")
+    assert after == before.strip().replace("step_batch", "step_0")
+
+
 def test_only_a_steps_own_devices_can_be_opened(contained, sandbox):
     site = contained("ConstrainDevices=yes")
     for name, source in (("gpu0", "/dev/zero"), ("gpu1", "/dev/full")):
@@ -137,6 +146,8 @@ def test_only_a_steps_own_devices_can_be_opened(contained, sandbox):
     start(site, sandbox)
     assert site.sh("srun ./try").split() == ["/dev/null"]
     assert site.sh("srun --gres=gpu:1 ./try").split() == ["gpu0", "/dev/null"]
+    site.program("epilog", "./try > tried")
+    assert site.sh("srun --task-epilog=./epilog true; cat tried") == "/dev/null"
     site.sh("sbatch -W --gres=gpu:2 -o out --wrap './try; srun --gres=gpu:1 ./try'")
     assert site.read("out").split() == ["gpu0", "gpu1", "/dev/null", "gpu0", "/dev/null"]
 
