@@ -57,7 +57,7 @@ def named_by(jobs: list[Job], refs: Sequence[JobRef]) -> list[Job]:
         if job.sluid in sluids or not wanted.isdisjoint(names):
             named.append(job)
         elif job.array_id in listed and (
-            own := task_ranges.split(job.tasks, listed[job.array_id])[0]
+            own := task_ranges.common(job.tasks, listed[job.array_id])
         ):
             named.append(job.with_tasks(own))
     return named
@@ -73,9 +73,8 @@ def steps_named(steps: list[Step], jobs: list[Job], refs: Sequence[JobRef]) -> l
 
 
 def _joined(texts: list[str]) -> str:
-    """Without steps, which could fail later."""
     try:
-        return task_ranges.flattened(task_ranges.parse(",".join(texts)))
+        return task_ranges.parse(",".join(texts))
     except ValueError as error:
         raise Failure(f"Invalid job id: {error}") from None
 

@@ -1,6 +1,7 @@
 """Turns srun's options into orders for its relay, and for the supervisors of its step."""
 
 import functools
+import re
 import socket
 from importlib.metadata import entry_points
 
@@ -36,7 +37,7 @@ async def start_relay(
     work_dir = session.absolute(values.get("chdir", "."))
     stdin, stdout = (_route(values.get(name) or "all") for name in ("input", "output"))
     stderr = _route(values.get("error", ""))
-    if not (work_dir + stdin + stdout + stderr).isprintable():
+    if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", work_dir + stdin + stdout + stderr):
         raise Failure("a directory or file name has control characters, or is not valid UTF-8")
     settings = _relay_settings(session, values, stdin, append) + ["own-job"] * is_own_job
     try:

@@ -1,17 +1,19 @@
 """Sets of an array's tasks, as text such as `1-9:2,20`. Its ranges ascend and do not overlap."""
 
 import itertools
+import math
 import re
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 MAX_TEXT_LENGTH = 32 << 10
 MAX_TASK = 4_000_000
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
-_MOST_LISTED = 50_000
+_MOST_LISTED = 10_000
 _MOST_SHOWN = 1000
+_NONE = range(0)
 
 
 def parse(text: str) -> str:
@@ -53,28 +55,55 @@ def first_and_rest(text: str) -> tuple[str, str]:
     return str(first[0]), ",".join(filter(None, (_text([first[1:]]), tail)))
 
 
-def flattened(text: str) -> str:
-    """With no steps. Raises ValueError if that is too much."""
-    return _text(_one_by_one(ranges(text))) if ":" in text else text
-
-
 def shown(text: str) -> str:
     """Few of the tools that read these know steps."""
-    return flattened(text) if ":" in text and count(text) <= _MOST_SHOWN else text
+    is_listed = ":" in text and count(text) <= _MOST_SHOWN
+    return _text(_one_by_one(ranges(text))) if is_listed else text
 
 
-def split(text: str, wanted: str) -> tuple[str, str]:
-    """Those of `text` that are wanted, and the others. Raises ValueError if that is too much."""
-    inside, outside, spans = list[range](), list[range](), deque(ranges(flattened(wanted)))
-    for rest in ranges(text):
-        while rest and spans and spans[0].start <= rest[-1]:
-            low, high = (bisect_left(rest, edge) for edge in (spans[0].start, spans[0].stop))
-            outside.append(rest[:low])
-            inside.append(rest[low:high])
-            if rest := rest[high:]:
-                spans.popleft()
-        outside.append(rest)
-    return _text(inside), _text(outside)
+def common(text: str, wanted: str) -> str:
+    return _text(shared for _, shared, _ in _cuts(text, wanted))
+
+
+def without(text: str, unwanted: str) -> str:
+    """Raises ValueError if that would take too many ranges."""
+    kept: list[range] = []
+    for before, shared, among in _cuts(text, unwanted):
+        kept.append(before)
+        if shared and len(shared) < len(among):
+            if len(kept) + len(shared) > _MOST_LISTED:
+                raise ValueError(f"that would leave over {_MOST_LISTED:,} ranges of tasks")
+            places = [-1, *map(among.index, shared), len(among)]
+            kept += [among[low + 1 : high] for low, high in itertools.pairwise(places)]
+        elif not shared:
+            kept.append(among)
+    return _text(kept)
+
+
+def _cuts(text: str, wanted: str) -> Iterator[tuple[range, range, range]]:
+    """In order: tasks before a wanted range, the wanted ones, and all within that range's ends."""
+    spans = _listed(wanted)
+    for rest in _listed(text):
+        at = bisect_left(spans, rest.start, key=lambda each: each[-1])
+        while rest and at < len(spans) and (span := spans[at]).start <= rest[-1]:
+            low, high = bisect_left(rest, span.start), bisect_left(rest, span[-1] + 1)
+            yield rest[:low], _shared(rest[low:high], span), rest[low:high]
+            rest, at = rest[high:], at + 1
+        yield rest, _NONE, _NONE
+
+
+def _shared(among: range, span: range) -> range:
+    """Solves among[i] = span.start modulo span.step."""
+    divisor = math.gcd(among.step, span.step)
+    turns, remainder = divmod(span.start - among.start, divisor)
+    period = span.step // divisor
+    first = turns * pow(among.step // divisor, -1, period) % period
+    return _NONE if remainder else among[first::period]
+
+
+@lru_cache(16)
+def _listed(text: str) -> list[range]:
+    return list(ranges(text))
 
 
 def _one_by_one(given: Iterable[range]) -> list[range]:

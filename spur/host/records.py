@@ -199,7 +199,8 @@ class Job(Value, frozen=True):
     def deadline(self) -> float | None:
         """When the time limit runs out, if the job has started and has one."""
         if self.started_at and self.time_limit_min != UNLIMITED and not self.is_suspended:
-            return self.started_at + 60 * self.time_limit_min + self.suspended_s
+            limit = self.started_at + 60 * self.time_limit_min + self.suspended_s
+            return min(limit, self.spec.finish_by or limit)
         return None
 
     @property

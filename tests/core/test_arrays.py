@@ -139,7 +139,27 @@ def test_ranges_agree_with_sets():
 
     for _ in range(2000):
         (text, tasks), (other, wanted) = some(), some()
-        parts = [list(task_ranges.tasks(each)) for each in task_ranges.split(text, other)]
+        parts = [
+            list(task_ranges.tasks(each))
+            for each in (task_ranges.common(text, other), task_ranges.without(text, other))
+        ]
         assert parts == [sorted(tasks & wanted), sorted(tasks - wanted)]
         first, rest = task_ranges.first_and_rest(text)
         assert [int(first), *task_ranges.tasks(rest)] == sorted(tasks)
+
+
+def test_stepped_ranges_name_tasks_however_wide_they_are(site):
+    cluster = site(FOUR)
+    cluster.sbatch("-H -a 0-9")
+    assert queue(cluster, "-j 1_[0-3000000:3]") == ["1_[0,3,6,9] PD"]
+    assert cluster.run("scancel 1_[0-3000000:2] 1_1 1_9").code == 0
+    assert queue(cluster) == ["1_[3,5,7] PD"]
+
+
+def test_a_requeue_lifts_no_admin_hold_and_revives_no_unstarted_tasks(site):
+    cluster = site(FOUR)
+    array, plain = cluster.sbatch("-H -a 1-3"), cluster.sbatch("-H")
+    cluster.run(f"scontrol hold {plain}", ROOT)
+    cluster.run("scancel --me")
+    assert "submitted again" in cluster.run(f"scontrol requeue {array},{plain}").err
+    assert cluster.job(plain).hold.name == "ADMIN"

@@ -134,7 +134,7 @@ def test_a_deadline_drops_a_job_or_limits_its_time(site):
     assert cluster.states(late) == "P"
     cluster.advance(3)
     assert shown(cluster, late) == "DL DeadLine (null)"
-    assert "could not end by its --deadline" in cluster.refusal(f"-t31 {deadline}")
+    assert "could not end by its deadline" in cluster.refusal(f"-t31 {deadline}")
 
 
 def test_a_suspended_job_frees_its_cores_and_stops_its_clock(site):
@@ -163,3 +163,16 @@ def test_exit_codes_that_requeue(site):
     cluster.run("scontrol release 2")
     cluster.advance(121)
     assert cluster.states(1, 2) == "R R"
+
+
+def test_what_cannot_be_known_of_an_array_is_refused(site):
+    cluster = site(f"SlurmdTimeout=0\nMinJobAge=1\nMaxJobCount=50\n{BIG}")
+    cluster.sbatch("-a 1-3")
+    plain = cluster.sbatch()
+    assert "has no task 9" in cluster.refusal("-d afterany:1_9")
+    assert "has no task 1" in cluster.refusal(f"-d afterany:{plain}_1")
+    assert "each task counts" in cluster.refusal("-a 1-99 -d aftercorr:1")
+    cluster.end_step(task(cluster, "1_2"), status=1 << 8)
+    cluster.advance(3600)
+    assert "no longer known" in cluster.refusal("-a 1-3 -d aftercorr:1")
+    assert cluster.states(cluster.sbatch("-d after:1+10")) == "R"

@@ -1,6 +1,7 @@
 """scancel: end or signal jobs and steps."""
 
 import signal
+from collections import defaultdict
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from spur.cli.options import Option, Table, Values, clusters_option, unsupported
 from spur.cli.session import Failure, Session
 from spur.cli.values import format_job_ref, job_words, parse_job_ref, parse_signal
 from spur.cli.views.job_states import parse_states
+from spur.conf import task_ranges
 from spur.conf.schema import words
 from spur.host.calls import Cancel, JobRef, Listing, ListJobs, Signal, SignalScope
 from spur.host.errors import ErrorCode, Refusal, error_text
@@ -43,6 +45,7 @@ OPTIONS = Table(
     ],
 )
 
+_TASKS_AT_ONCE = 2000
 _GONE = (ErrorCode.ALREADY_DONE, ErrorCode.INVALID_JOB)
 
 
@@ -57,6 +60,8 @@ async def main(session: Session) -> int:
     request = _request(values, refs)
     try:
         targets = await _filtered(session, values, refs, request) if has_filter else refs
+        if isinstance(request, Cancel) and "verbose" not in values:
+            targets = _gathered(targets)
         verdicts = await session.control(lambda jobs: replace(request, jobs=jobs), targets)
     except Refusal as refusal:
         raise session.fail("scancel: error: Kill job error: ", refusal) from None
@@ -76,6 +81,21 @@ async def main(session: Session) -> int:
             session.error(f"Kill job error on job id {format_job_ref(ref)}: {why}")
             code = code if refused.code in harmless else refused.code % 256
     return code
+
+
+def _gathered(refs: list[JobRef]) -> list[JobRef]:
+    """One for many single tasks of an array, as each costs the controller a list of the others."""
+    tasks, others = defaultdict[int, list[str]](list), []
+    for ref in refs:
+        if ref.tasks.isdecimal() and ref.step_id is None:
+            tasks[ref.id].append(ref.tasks)
+        else:
+            others.append(ref)
+    return others + [
+        JobRef(array_id, tasks=task_ranges.parse(",".join(own[at : at + _TASKS_AT_ONCE])))
+        for array_id, own in tasks.items()
+        for at in range(0, len(own), _TASKS_AT_ONCE)
+    ]
 
 
 def _ref(word: str) -> JobRef:

@@ -96,7 +96,7 @@ def shown_tasks(job: Job) -> str:
 
 
 def dependency(job: Job) -> str:
-    return dependency_text.show(job.awaits, job.awaits_any)
+    return dependency_text.show(() if job.started_at else job.awaits, job.awaits_any)
 
 
 def step_id(step: Step, job: Job) -> str:

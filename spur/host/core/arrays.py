@@ -34,23 +34,20 @@ def split_first(world: World, row: Job) -> Job:
 
 def split_off(world: World, row: Job, wanted: str, *, to_drop: bool = False) -> Job:
     """A row for just the wanted ones of its tasks. Raises Refusal."""
-    tasks, rest = parted(row, wanted)
+    try:
+        rest = task_ranges.without(row.array_tasks, wanted)
+    except ValueError as error:
+        raise Refusal(ErrorCode.INVALID_ARRAY, str(error)) from error
     if not rest:
         return row
     check_size("the list of waiting tasks", len(rest), 2 * task_ranges.MAX_TEXT_LENGTH)
+    tasks = task_ranges.common(row.array_tasks, wanted)
     part = replace(row, array_tasks=tasks) if to_drop else row.with_tasks(tasks)
     return _split(world, row, part, rest)
 
 
-def parted(row: Job, wanted: str) -> tuple[str, str]:
-    try:
-        return task_ranges.split(row.array_tasks, wanted)
-    except ValueError as error:
-        raise Refusal(ErrorCode.INVALID_ARRAY, str(error)) from error
-
-
 def rows_of(world: World, array_id: int, wanted: str = "") -> list[Job]:
-    """Those with any of the wanted tasks. Raises Refusal."""
+    """Those with any of the wanted tasks."""
     tally, jobs = world.relatives.arrays[array_id], world.state.jobs
     if not wanted:
         return [jobs[job_id] for job_id in tally.rows]
@@ -59,7 +56,11 @@ def rows_of(world: World, array_id: int, wanted: str = "") -> list[Job]:
     else:
         ranges = list(task_ranges.ranges(wanted))
         tasks = [task for task in tally.of_task if task_ranges.has(ranges, task)]
-    several = [jobs[job_id] for job_id in tally.of_several if parted(jobs[job_id], wanted)[0]]
+    several = [
+        jobs[job_id]
+        for job_id in tally.of_several
+        if task_ranges.common(jobs[job_id].array_tasks, wanted)
+    ]
     return [jobs[tally.of_task[task]] for task in tasks] + several
 
 

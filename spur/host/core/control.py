@@ -13,7 +13,7 @@ from spur.host.core import arrays, dependencies, endings, steps, suspension
 from spur.host.core.describe import with_changes
 from spur.host.core.naming import check_owner, foremost, jobs_named
 from spur.host.core.routes import find_routes
-from spur.host.core.submit import check_spec
+from spur.host.core.submit import check_deadline, check_spec
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, PluginFault, Refusal
 from spur.host.limits import MAX_JOBS_PER_REQUEST, check_size
@@ -106,7 +106,7 @@ def _control(
     world: World, user: User, ref: JobRef, request: JobControl, wish: JobRequest | None
 ) -> None:
     """Of an array's rows it is enough that one takes the request."""
-    jobs = jobs_named(world, ref)
+    jobs, world.upstream = jobs_named(world, ref), {}
     first = check_owner(world, user, foremost(jobs))
     if ref.step_id is not None and not isinstance(request, calls.Cancel | calls.Signal):
         raise Refusal(ErrorCode.NOT_SUPPORTED, "a step can only be cancelled or signalled")
@@ -236,12 +236,14 @@ def _requeue(world: World, user: User, job: Job, request: calls.Requeue) -> None
         raise Refusal(ErrorCode.JOB_PENDING)
     if not world.state.jobs[job.leader_id].requeueable:
         raise Refusal(ErrorCode.DISABLED)
-    if request.only_incomplete and job.outcome is Outcome.COMPLETED:
+    if request.only_incomplete and not job.is_active:
         raise Refusal(ErrorCode.ALREADY_DONE)
+    if job.array_tasks:
+        raise Refusal(ErrorCode.ALREADY_DONE, "tasks that never started must be submitted again")
     if request.as_special_exit:
         world.state.jobs[job.id] = job = replace(job, is_special_exit=True)
     hold = _hold_by(world, user, job) if request.hold else Hold.NONE
-    hold = hold or (job.hold if job.will_requeue else Hold.NONE)
+    hold = hold or (job.hold if job.will_requeue or job.hold is Hold.ADMIN else Hold.NONE)
     delay_s = max(1, world.config.requeue_delay_s)  # So that its runs differ in whole seconds.
     reason = "job requeued in held state" if hold else "Priority"
     endings.requeue_group(world, job, Outcome.CANCELLED, hold=hold, reason=reason, delay_s=delay_s)
@@ -285,8 +287,7 @@ def _update(world: World, job: Job, wish: JobRequest, spec: JobSpec) -> None:
         routes = tuple(replace(route, time_limit_min=limit_min) for route in routes)
     if wish.dependency is not None:
         job = dependencies.with_dependencies(world, job, wish.dependency)
-    world.queue.discard(job.leader_id)  # It comes back to be judged anew.
-    world.state.jobs[job.id] = replace(
+    job = replace(
         job,
         spec=replace(spec, dependency=""),
         routes=routes,
@@ -295,3 +296,7 @@ def _update(world: World, job: Job, wish: JobRequest, spec: JobSpec) -> None:
         requeueable=job.requeueable if wish.requeue is None else wish.requeue and job.is_batch,
         eligible_at=job.eligible_at if wish.begin_at is None else wish.begin_at,
     )
+    if wish.finish_by:
+        check_deadline(world, job)
+    world.queue.discard(job.leader_id)  # It comes back to be judged anew.
+    world.state.jobs[job.id] = job

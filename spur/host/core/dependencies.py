@@ -1,14 +1,17 @@
 """What a job waits for in other jobs. Each answer goes into its row, so theirs can be purged."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from spur.conf import task_ranges
 from spur.host import dependency_text
 from spur.host.core import arrays
 from spur.host.core.timers import NEVER
 from spur.host.core.world import World
 from spur.host.errors import ErrorCode, Refusal
+from spur.host.limits import check_size
 from spur.host.records import Dependency, Job, Outcome, Phase
 
 MAX_CORRESPONDING_TASKS = 100_000
@@ -30,6 +33,15 @@ def with_dependencies(world: World, job: Job, text: str) -> Job:
     for each in wanted:
         if each.job_id in world.relatives.arrays:
             each = replace(each, is_array=True)
+        if each.task is not None and not _may_have_task(world, each.job_id, each.task):
+            raise Refusal(ErrorCode.DEPENDENCY, f"job {each.job_id} has no task {each.task}")
+        if (
+            each.kind == "aftercorr"
+            and each.is_array
+            and world.state.arrays[each.job_id].has_failure
+        ):
+            detail = f"which tasks of job {each.job_id} ended well is no longer known"
+            raise Refusal(ErrorCode.DEPENDENCY, detail)
         if each.kind == "singleton" or _progress(world, each, each.task):
             awaits.append(each)
         elif not 0 < each.job_id < world.next_job_id:
@@ -40,8 +52,16 @@ def with_dependencies(world: World, job: Job, text: str) -> Job:
         elif any_will_do:
             return replace(job, awaits=(), awaits_any=False)
     job = replace(job, awaits=tuple(awaits), awaits_any=any_will_do)
+    if needs_own_rows(job):
+        count = task_ranges.count(job.array_tasks)
+        check_size("an array with aftercorr", count, MAX_CORRESPONDING_TASKS)
+        if len(world.state.jobs.rows) + count > world.config.max_job_count:
+            raise Refusal(ErrorCode.TOO_MANY_JOBS, "with aftercorr, each task counts as a job")
     if job.id in world.state.jobs.rows:
-        _check_for_circle(world, job)
+        if job.awaits not in world.upstream:
+            world.upstream[job.awaits] = _upstream(world, job.awaits)
+        if not world.upstream[job.awaits].isdisjoint(job.group or [job.id]):
+            raise Refusal(ErrorCode.CIRCULAR_DEPENDENCY)
     return job
 
 
@@ -98,7 +118,11 @@ def _progress(world: World, each: Dependency, task: int | None) -> _Progress | N
         job = world.state.jobs.get(each.job_id) if task is None else None
     elif task is None:
         is_ok = not arrays.has_failure(world, each.job_id)
-        return _Progress(0 if tally.pending else world.now, not tally.unfinished, is_ok)
+        started_at = 0 if tally.pending else world.now
+        if started_at and each.delay_min:
+            rows = arrays.rows_of(world, each.job_id)
+            started_at = max(row.started_at or row.ended_at for row in rows)
+        return _Progress(started_at, not tally.unfinished, is_ok)
     else:
         job = next(iter(arrays.rows_of(world, each.job_id, str(task))), None)
     if not job:
@@ -113,16 +137,24 @@ def _gone(world: World, each: Dependency) -> _Progress:
     return _Progress(world.now, True, bool(array and not array.has_failure))
 
 
-def _check_for_circle(world: World, job: Job) -> None:
-    own, seen, todo = {job.id, job.array_id} - {0}, set[int](), list(job.awaits)
+def _may_have_task(world: World, job_id: int, task: int) -> bool:
+    if array := world.state.arrays.get(job_id):
+        return array.first <= task <= array.last
+    return job_id not in world.state.jobs.rows
+
+
+def _upstream(world: World, awaits: Iterable[Dependency]) -> set[int]:
+    """The ids of all that these wait for, however indirectly."""
+    ids, seen, todo = set[int](), set[tuple[int, int | None]](), list(awaits)
     while todo:
-        each = todo.pop()
-        is_sibling = each.job_id == job.array_id and each.task not in (None, job.array_task)
-        if each.job_id in own and not (is_sibling and job.array_task is not None):
-            raise Refusal(ErrorCode.CIRCULAR_DEPENDENCY)
-        if each.job_id in world.relatives.arrays:
-            rows = arrays.rows_of(world, each.job_id, "" if each.task is None else str(each.task))
+        if (target := (todo[-1].job_id, todo.pop().task)) in seen:
+            continue
+        seen.add(target)
+        job_id, task = target
+        if job_id in world.relatives.arrays:
+            rows = arrays.rows_of(world, job_id, "" if task is None else str(task))
         else:
-            rows = list(filter(None, [world.state.jobs.get(each.job_id)]))
-        todo += [further for row in rows if row.id not in seen for further in row.awaits]
-        seen.update(row.id for row in rows)
+            rows = world.state.group_of(job) if (job := world.state.jobs.get(job_id)) else []
+        todo += [further for row in rows for further in row.awaits]
+        ids.update(row.id for row in rows)
+    return ids

@@ -30,8 +30,12 @@ def check_submission(world: World, user: User, request: Submit) -> None:
     _check_contents(world, request)
     if any(spec.nice < 0 for spec in request.specs) and not world.is_operator(user):
         raise Refusal(ErrorCode.INVALID_NICE)
-    if any(spec.priority for spec in request.specs) and not world.is_operator(user):
-        raise Refusal(ErrorCode.ACCESS_DENIED, "only an operator may set --priority")
+    if any(
+        s.priority or s.admin_comment or s.admin_hold for s in request.specs
+    ) and not world.is_operator(user):
+        raise Refusal(
+            ErrorCode.ACCESS_DENIED, "only an operator may set a priority or AdminComment"
+        )
 
 
 def submit(world: World, user: User, sent: Submit, screened: Submit | None = None) -> Submitted:
@@ -96,16 +100,16 @@ def checked_jobs(
         if spec.dependency:
             job = replace(job, spec=replace(job.spec, dependency=""))
             job = dependencies.with_dependencies(world, job, spec.dependency)
-            if array and dependencies.needs_own_rows(job):
-                limits.check_size(
-                    "an array with aftercorr", array.count, dependencies.MAX_CORRESPONDING_TASKS
-                )
-        if spec.finish_by and job.eligible_at > last_start(job):
-            raise Refusal(ErrorCode.INVALID_TIME_LIMIT, "it could not end by its --deadline")
+        check_deadline(world, job)
         jobs.append(job)
         if world.has_admission:
             world.hooks.admit_job(job_view(job))
     return jobs, array, tuple(warnings)
+
+
+def check_deadline(world: World, job: Job) -> None:
+    if job.spec.finish_by and max(world.now, job.eligible_at) > last_start(job):
+        raise Refusal(ErrorCode.INVALID_TIME_LIMIT, "it could not end by its deadline")
 
 
 def last_start(job: Job) -> float:

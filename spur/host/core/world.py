@@ -27,7 +27,7 @@ from spur.host.errors import ErrorCode, Refusal
 from spur.host.hook_calls import HookCall
 from spur.host.hooks import Hooks
 from spur.host.node_messages import HostInfo, Order, StepKey, Vitals
-from spur.host.records import Action, ActionKey, Counters, Job, Node, Route, Step
+from spur.host.records import Action, ActionKey, Counters, Dependency, Job, Node, Route, Step
 from spur.host.sluid import next_sluid
 from spur.host.specs import Resources, User
 from spur.host.views import JobView, NodeShare
@@ -118,6 +118,8 @@ class World:
         self.task_variables = lru_cache(64)(self._task_variables)
         self.roomiest = lru_cache(256)(self._roomiest)
 
+        self.upstream: dict[tuple[Dependency, ...], set[int]] = {}
+        """Kept while one id of a request is dealt with, as an array's rows all ask the same."""
         self.rows_to_make = 0
         """How many more this step may, for work that can wait."""
         self.unsettled: dict[int, None] = {}

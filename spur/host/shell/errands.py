@@ -55,6 +55,9 @@ class Errands:
                     return await self._reconfigure(world, user)
         except Refusal as refusal:
             return calls.Refused(refusal.code, refusal.detail)
+        except Exception as error:  # An errand changes no row, so the controller can go on.
+            _log.exception("%s has failed", type(request).__name__)
+            return calls.Refused(ErrorCode.INTERNAL, repr(error)[:200])
 
     async def _recall(self, world: World, user: User, request: calls.RecallHooks) -> calls.Answer:
         uid = None if world.is_operator(user) else user.uid

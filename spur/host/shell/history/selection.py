@@ -69,7 +69,7 @@ class NamedJobs:
             return False
         if run.array_task is not None:
             return task_ranges.has(self._ranges(ref.tasks), run.array_task)
-        return bool(task_ranges.split(run.array_tasks, ref.tasks)[0])
+        return bool(task_ranges.common(run.array_tasks, ref.tasks))
 
 
 class Selection:
@@ -110,7 +110,7 @@ class Selection:
             return run
         singles = sorted({int(ref.tasks) for ref in refs if ref.tasks.isdecimal()})
         parts = [
-            task_ranges.split(run.array_tasks, ref.tasks)[0]
+            task_ranges.common(run.array_tasks, ref.tasks)
             for ref in refs
             if not ref.tasks.isdecimal()
         ]
