@@ -1,6 +1,7 @@
 """Turns srun's options into orders for its relay, and for the supervisors of its step."""
 
 import functools
+import re
 import socket
 from collections.abc import Sequence
 from importlib.metadata import entry_points
@@ -55,7 +56,7 @@ def _program(session: Session, component: Component, append: bool, last_words: i
     work_dir = session.absolute(values.get("chdir", "."))
     stdin, stdout = (_route(values.get(name) or "all") for name in ("input", "output"))
     stderr = _route(values.get("error", ""))
-    if not (work_dir + stdin + stdout + stderr).isprintable():
+    if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", work_dir + stdin + stdout + stderr):
         raise Failure("a directory or file name has control characters, or is not valid UTF-8")
     return SrunProgram(
         tuple(word.encode(errors="surrogateescape") for word in argv),
