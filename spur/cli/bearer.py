@@ -1,11 +1,12 @@
-"""Calls by those who hold no key. The host's front passes them on, and the controller judges."""
+"""Calls by those who hold no key: straight to a controller on this host, or through the front."""
 
 import asyncio
 import contextlib
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -18,6 +19,10 @@ from spur.rpc.client import Client
 from spur.rpc.dial import ConnectionLost, dial
 from spur.rpc.generated.spur.v1 import Batch
 from spur.rpc.stream import TOKEN_CALLS, BatchStream, until_first
+
+MAX_DIRECT_PER_USER = 10
+DIRECT = b".calls"
+"""After the front's name: the controller's own socket, which saves two hops on its host."""
 
 _unread = msgspec.msgpack.Decoder(list[msgspec.Raw])
 
@@ -42,9 +47,30 @@ async def relay(config: Config, tls: ssl.SSLContext, connection: socket.socket) 
         writer.close()
 
 
+async def serve_directly(config: Config, serve: Callable[[BatchStream], Awaitable[None]]) -> None:
+    """In the controller. If the name is taken, bearers go through the front."""
+    connections: Counter[int] = Counter()
+
+    async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        uid = discovery.peer_credentials(writer.get_extra_info("socket"))[1]
+        link = _Link(reader, writer, frames.MAX_BODY_BYTES)
+        connections[uid] += 1
+        with contextlib.closing(writer), contextlib.suppress(ConnectionLost, OSError):
+            if connections[uid] <= MAX_DIRECT_PER_USER and await link.recv_message() is not None:
+                writer.write(frames.frame(FromFront.CALLS))
+                await serve(BatchStream(link))
+        connections[uid] -= 1
+
+    listener = socket.socket(socket.AF_UNIX)
+    with listener, contextlib.suppress(OSError):
+        listener.bind(discovery.socket_name(os.fsencode(config.path)) + DIRECT)
+        await (await asyncio.start_unix_server(accept, sock=listener)).serve_forever()
+
+
 @contextlib.asynccontextmanager
 async def _dial_front(config: Config) -> AsyncIterator[BatchStream]:
-    if not (front := discovery.connect(os.fsencode(config.path))):
+    path = os.fsencode(config.path)
+    if not (front := discovery.connect(path, DIRECT) or discovery.connect(path)):
         raise ConnectionLost(f"no spurctld, spurd or sackd runs on this host with {config.path}")
     reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=front.detach()))
     try:

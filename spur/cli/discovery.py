@@ -45,9 +45,9 @@ def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
     return pid, uid, gid
 
 
-def connect(config: bytes) -> _socket.socket | None:
+def connect(config: bytes, suffix: bytes = b"") -> _socket.socket | None:
     try:
-        name = socket_name(config)
+        name = socket_name(config) + suffix
         if front := _connect_if_trusted(name, config):
             return front
         with open("/proc/net/unix", "rb") as sockets:

@@ -9,11 +9,13 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import trio
 import uvloop
 
+from spur.cli.bearer import serve_directly
 from spur.cli.users import user_of
 from spur.conf.model import Config, TokenSettings
 from spur.daemons import common
@@ -33,6 +35,7 @@ from spur.host.shell.controller import Controller, calm_garbage_collector
 from spur.host.shell.history.archiver import write_off
 from spur.host.shell.reload import UnusableHooks, load_hooks
 from spur.host.shell.saved_state import SavedState
+from spur.rpc.callers import BearerCall
 from spur.rpc.identity import read_key, tls_context
 from spur.rpc.server import Server, listen
 from spur.rpc.tokens import Tokens
@@ -108,6 +111,9 @@ async def _run(
             )
             http = _metrics(config, controller, setup, tokens) if config.serves_metrics else None
             servers.append(Server(config, controller.post, listener, tls, tokens, http))
+            if tokens:
+                serve = partial(servers[0].serve_caller, BearerCall)
+                opened.callback(loop.create_task(serve_directly(config, serve)).cancel)
             hangup = Call(0, user_of(os.geteuid(), os.getegid()), Reconfigure())
             loop.add_signal_handler(signal.SIGHUP, controller.post, Called(_Hangup(), hangup))
             daemon.announce(config.controller_pid_file)

@@ -97,7 +97,9 @@ class Server:
         await stream.send_message(self._greeting)
 
     async def _serve_calls(self, kind: Any, stream: grpclib.server.Stream[Batch, Batch]) -> None:
-        batches = BatchStream(stream)
+        await self.serve_caller(kind, BatchStream(stream))
+
+    async def serve_caller(self, kind: Any, batches: BatchStream) -> None:
         caller = Caller(batches, self._post, self._tokens)
         await self._serve(
             batches, caller, kind, caller.take if kind is Call else caller.take_with_token

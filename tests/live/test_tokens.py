@@ -128,3 +128,9 @@ def test_private_data_closes_the_metrics(new_site):
         with pytest.raises(urllib.error.HTTPError, match="403") as refused:
             metrics(site, "nodes", token)
         refused.value.close()
+
+
+def test_a_bearer_on_another_host_goes_through_its_front(new_site, monkeypatch):
+    site = new_site("AuthAltTypes=auth/jwt", nodes=1).start()
+    monkeypatch.setattr("spur.cli.bearer.DIRECT", b".absent")
+    assert names(site, calls.Bearer(token_of(site, "username=nobody"))) == ["nobody"]

@@ -7,7 +7,7 @@ import os
 from msgspec.structs import replace
 
 from spur.cli import directives
-from spur.cli.components import INHERITED, check_extent, read_command_line
+from spur.cli.components import INHERITED, check_extent, read_command_line, sharing
 from spur.cli.export import exported_environment
 from spur.cli.job_options import (
     JOB_OPTIONS,
@@ -58,6 +58,7 @@ async def main(session: Session) -> int:
         return 0
     script, name = await _read_script(session, command_line, operands)
     components = merge(session, read_header(session, script, name, command_line[0]), command_line)
+    components = sharing(components, ("parsable", "quiet", "test-only", "wait"))
     first, *others = [await with_listed_hosts(session, values) for values in components]
     specs = (
         batch_spec(session, first, name, operands),

@@ -1,5 +1,6 @@
 """scontrol: look at and change jobs, nodes and partitions."""
 
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from spur.cli.commands.scontrol.keywords import complete
 from spur.cli.options import Option, Table, Values, clusters_option, unsupported
 from spur.cli.session import Failure, NoAnswer, Session
 from spur.cli.values import parse_job_ref
+from spur.cli.views import json
 from spur.conf.text import printable
 from spur.host import calls
 from spur.host.errors import ErrorCode, Refusal
@@ -42,7 +44,7 @@ class _Command(NamedTuple):
 
 
 async def _ping(session: Session, values: Values, operands: list[str]) -> int:
-    session.waits_for_front = False
+    session.waits_for_front, start = False, time.monotonic()
     try:
         await session.call(calls.Ping(), calls.Done)
     except NoAnswer:
@@ -50,7 +52,10 @@ async def _ping(session: Session, values: Values, operands: list[str]) -> int:
     else:
         is_up = True
     host = session.config.controller_host
-    session.print(f"Slurmctld(primary) at {host} is {'UP' if is_up else 'DOWN'}")
+    if "json" in values:
+        json.print_ping(session, is_up=is_up, latency_s=time.monotonic() - start)
+    else:
+        session.print(f"Slurmctld(primary) at {host} is {'UP' if is_up else 'DOWN'}")
     return 0 if is_up else 1
 
 
@@ -195,6 +200,6 @@ async def main(session: Session) -> int:
         raise Failure(f"{operands[0]} is not supported by this version of Spur")
     if not name:
         raise Failure(f"invalid keyword: {operands[0][:64]!a}".replace("'", ""), verbatim=True)
-    if "json" in values and name != "show":
+    if "json" in values and name not in ("show", "ping"):
         raise Failure(f"--json is not supported with {name}")
     return await COMMANDS[name].run(session, values, operands[1:])
