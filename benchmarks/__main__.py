@@ -16,6 +16,7 @@ from benchmarks import (
     history,
     hooks,
     launching,
+    rest,
     scheduling,
     selector,
     streams,
@@ -47,6 +48,7 @@ SUITES: dict[str, Callable[[], Iterator[tuple[str, str]]]] = {
     "commands": lambda: own_cluster(commands.idle_cpu, commands.latency, streams.run),
     "launching": lambda: own_cluster(launching.run),
     "history": lambda: own_cluster(history.run),
+    "rest": lambda: own_cluster(rest.run),
     "hooks": lambda: chain(own_cluster(hooks.run), own_cluster(dry_run.run)),
     "scheduling": lambda: chain(selector.run(), core.run(), scheduling.run()),
 }
