@@ -211,7 +211,7 @@ def test_users_text_stays_text(lab):
         ("-o JobID%x", "Invalid field requested"),
         ("-o Layout", "the field Layout is not supported"),
         ("-o JobID%99999", "a format may have"),
-        ("--json", "--json is not supported"),
+        ("--yaml", "--yaml is not supported"),
         ("-j x", "Invalid --jobs specification"),
         ("-j ,", "Invalid --jobs specification"),
         ("-S yesterday-ish", "Invalid --starttime specification"),
