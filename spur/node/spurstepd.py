@@ -1,6 +1,7 @@
 """The zygote of step supervisors. It outlives spurd for as long as any of them runs."""
 
 import signal
+from collections.abc import Callable
 
 import msgspec
 
@@ -28,8 +29,8 @@ class StepZygote(ReusingZygote):
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
 
-    def run_child(self, task: int, leash: int) -> None:
-        supervise(self._facts, self._decode(read_whole(task)), orders=leash)
+    def run_task(self, task: int, leash: int) -> Callable[[], None] | None:
+        return supervise(self._facts, self._decode(read_whole(task)), orders=leash)
 
     def clear_up(self, pid: int, exit_code: int) -> None:
         """A supervisor that was killed has left its tasks here. None may outlive the step."""

@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import time
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -31,7 +32,7 @@ from spur.node.meter import Meter
 from spur.node.orders import Orders
 from spur.node.spool import Spool
 from spur.node.srun_link import SrunLink
-from spur.node.stdio import BatchFiles, Stdio
+from spur.node.stdio import BatchFiles, Interests, Stdio
 from spur.node.step_processes import StepProcesses
 from spur.node.task_programs import TaskPrograms
 from spur.node.tasks import CannotStart, Launcher, NodeFacts, Wiring, log_line, timestamp
@@ -39,19 +40,21 @@ from spur.process import family
 from spur.status import exit_code
 
 _SWEEP_INTERVAL_S = 0.1
-_FLUSH_PATIENCE_S = 5
+_FLUSH_PATIENCE_S = 1
 _EPILOG_PATIENCE_S = 30
 _OUT_OF_MEMORY = 253
 """The wait status that Slurm gives a task that was killed for memory."""
 _decode_program = msgspec.msgpack.Decoder(SrunProgram).decode
 
 
-def supervise(facts: NodeFacts, launch: Launch, orders: int) -> None:
-    """Leaves this process fit for another step."""
+def supervise(facts: NodeFacts, launch: Launch, orders: int) -> Callable[[], None] | None:
+    """Leaves this process fit for another step, or returns what it must still do with this one."""
     key, spool = (launch.sluid, launch.step_id), Spool(facts.spool_dir)
     exit_file, containers = spool.mark_started(key), list[Container]()
+    rest = None
     try:
-        ended = Supervisor(facts, launch, spool, orders, containers).run()
+        ended = (supervisor := Supervisor(facts, launch, spool, orders, containers)).run()
+        rest = supervisor.flush if supervisor.owes_output else None
     except CannotStart as error:
         ended = StepEnded(*key, 1 << 8, str(error))
     except Exception as error:
@@ -67,6 +70,7 @@ def supervise(facts: NodeFacts, launch: Launch, orders: int) -> None:
     os.chdir("/")
     os.umask(0o022)
     spool.record_end(exit_file, ended)
+    return rest
 
 
 class Supervisor:
@@ -92,6 +96,7 @@ class Supervisor:
         self._status, self._problem = 0, launch.problem
         self._kill_at, self._last_exit_at = math.inf, 0.0
         self._memory_kills_told = 0
+        self.owes_output = False
 
     def run(self) -> StepEnded:
         launch = self._launch
@@ -134,6 +139,11 @@ class Supervisor:
             ran_out_of_memory=self._memory_kills_told > 0,
         )
 
+    def flush(self) -> None:
+        """After the step's end, for as long as srun lives."""
+        while not self._stdio.is_flushed():
+            _attend_to(self._stdio.interests(), math.inf)
+
     def _start_tasks(self) -> None:
         stdio = {}
         try:
@@ -175,8 +185,10 @@ class Supervisor:
             wake_at = self._kill_at
             if not has_children:
                 self._tell_of_memory_kills()
-                wake_at = max(wake_at, self._last_exit_at) + _FLUSH_PATIENCE_S
-                if self._stdio.is_flushed() or now >= wake_at:
+                if wake_at < math.inf:  # A slow reader must not keep a terminated step's CPUs.
+                    wake_at = self._last_exit_at + _FLUSH_PATIENCE_S
+                self.owes_output = not self._stdio.is_flushed()
+                if not self.owes_output or now >= wake_at:
                     return
             elif now >= self._kill_at or not (self._ranks or self._epilogs or wake_at < math.inf):
                 # The user can stop an epilog, so one with no limit cannot be waited for.
@@ -193,15 +205,8 @@ class Supervisor:
     def _wait(self, exits: int, timeout_s: float) -> None:
         interests = self._stdio.interests()
         interests[self._orders.fifo] = select.POLLIN, self._orders.read
-        poll = select.poll()
-        poll.register(exits, select.POLLIN)
-        for descriptor, (events, _) in interests.items():
-            poll.register(descriptor, events)
-        for descriptor, _ in poll.poll(None if timeout_s == math.inf else 1000 * timeout_s):
-            if descriptor == exits:
-                os.read(exits, 4096)
-            else:
-                interests[descriptor][1]()
+        interests[exits] = select.POLLIN, partial(os.read, exits, 4096)
+        _attend_to(interests, timeout_s)
 
     def _reap(self) -> bool:
         """Whether any process is left."""
@@ -236,8 +241,14 @@ class Supervisor:
         self._stdio.task_ended(rank, status)
 
     def _was_killed_for_memory(self, status: int) -> bool:
-        """The kernel does not say whom it has killed. A shell reports a child's death as 137."""
-        return exit_code(status) == 128 + signal.SIGKILL and self._memory_kills() > 0
+        """The kernel does not say whom it has killed. A shell reports a child's death as 137.
+
+        If no task has shown it, the last one stands for the step, so that srun fails.
+        """
+        all_succeed = not (status or self._status or self._ranks)
+        return (
+            all_succeed or exit_code(status) == 128 + signal.SIGKILL
+        ) and self._memory_kills() > 0
 
     def _memory_kills(self) -> int:
         return sum(container.memory_kills() for container in self._containers)
@@ -293,3 +304,11 @@ class Supervisor:
                 " ***"
             )
             self._stdio.complain(log_line(text))
+
+
+def _attend_to(interests: Interests, timeout_s: float) -> None:
+    poll = select.poll()
+    for descriptor, (events, _) in interests.items():
+        poll.register(descriptor, events)
+    for descriptor, _ in poll.poll(None if timeout_s == math.inf else 1000 * timeout_s):
+        interests[descriptor][1]()

@@ -140,7 +140,8 @@ class Supervisors:
                 f"SLURM_JOB_SLUID={format_sluid(key[0])} SLURM_STEP_ID={key[1]}"
                 f" SLURMD_NODENAME={self._facts.name}"
             )
-            family.send_signal(family.marked_with(set(marks.encode().split())), signal.SIGKILL)
+            marked = family.marked_with(set(marks.encode().split()))
+            family.send_signal([*(-pid for pid in marked if pid > 1), *marked], signal.SIGKILL)
         return ended
 
     def end(self, ended: StepEnded) -> None:

@@ -1,7 +1,9 @@
 """Starting a step's tasks as their owner, with their files and environment."""
 
 import contextlib
+import errno
 import os
+import pathlib
 import stat
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +17,7 @@ from spur.host.sluid import format_sluid
 from spur.node.limits import make_room, take_limits
 
 _FALLBACK_DIR = "/tmp"
+_FIFO_HINT = "redirect in the script instead"
 
 
 class NodeFacts(Value, frozen=True):
@@ -157,7 +160,12 @@ class Launcher:
                 # A FIFO with nobody at its other end must not hang the supervisor.
                 descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
             except OSError as error:
-                raise CannotStart(f"cannot open {path[-300:]}: {error.strerror}") from error
+                is_unread = error.errno == errno.ENXIO and pathlib.Path(path).is_fifo()
+                why = f"it is a FIFO with no reader; {_FIFO_HINT}" if is_unread else error.strerror
+                raise CannotStart(f"cannot open {path[-300:]}: {why}") from error
+        if flags == os.O_RDONLY and stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            os.close(descriptor)  # Until a writer came, it would read as empty.
+            raise CannotStart(f"cannot open {path[-300:]}: it is a FIFO; {_FIFO_HINT}")
         os.set_blocking(descriptor, True)
         return descriptor
 

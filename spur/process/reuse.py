@@ -4,6 +4,7 @@ A child serves only requests with the label of its first. The promise of the lea
 it closes when the child has said that it is done, or has died and been cleared up after.
 """
 
+import abc
 import contextlib
 import gc
 import math
@@ -11,13 +12,15 @@ import os
 import select
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from spur.process.zygote import Zygote, close_all_but
 
 LINGER_S = 10
+
+_DONE, _LEAVING = b"d", b"l"
 
 
 @dataclass
@@ -30,7 +33,7 @@ class _Child:
 
 
 class ReusingZygote(Zygote):
-    """`run_child` must return with no process of its own left. Its descriptors are then closed."""
+    """Subclasses give `run_task`, in place of `run_child`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,6 +41,19 @@ class ReusingZygote(Zygote):
         self._by_line: dict[int, int] = {}
         self._idle: dict[int, _Child] = {}
         """By pid, the longest idle first."""
+        self._last_work: Callable[[], None] | None = None
+
+    @abc.abstractmethod
+    def run_task(self, task: int, leash: int) -> Callable[[], None] | None:
+        """It must leave no process. Its descriptors are then closed, unless it returns more work.
+
+        That is done after the leash has closed, and the child then exits.
+        """
+
+    def run_child(self, task: int, leash: int) -> None:
+        for descriptor in (task, leash):
+            os.set_inheritable(descriptor, False)
+        self._last_work = self.run_task(task, leash)
 
     def take_request(self, label: bytes, task: int, leash: int) -> None:
         pid = next((p for p in reversed(self._idle) if self._idle[p].label == label), None)
@@ -54,9 +70,11 @@ class ReusingZygote(Zygote):
         now = time.monotonic()
         for line in ready & self._by_line.keys():
             child = self._by_pid[pid := self._by_line[line]]
-            child.line.recv(1)
             self._release(child)
-            child.idle_since, self._idle[pid] = now, child
+            if child.line.recv(1) == _DONE:
+                child.idle_since, self._idle[pid] = now, child
+            else:
+                self._dismiss(pid)
         for pid, child in list(self._idle.items()):
             if is_open and (left_s := child.idle_since + LINGER_S - now) > 0:
                 return left_s
@@ -80,13 +98,18 @@ class ReusingZygote(Zygote):
         gc.freeze()
         descriptors: Sequence[int]
         while descriptors := socket.recv_fds(line, 1, 2)[1]:
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
             self.run_child(*descriptors)
+            if self._last_work:
+                for descriptor in descriptors:
+                    os.close(descriptor)
+                with contextlib.suppress(BrokenPipeError):
+                    line.send(_LEAVING)
+                self._last_work()
+                return
             gc.collect()  # First, or an object could later close a number that has been reused.
             close_all_but([line.fileno()])
             with contextlib.suppress(BrokenPipeError):
-                line.send(b"d")
+                line.send(_DONE)
 
     def _release(self, child: _Child) -> None:
         if child.leash is not None:

@@ -118,6 +118,9 @@ def test_memory_is_limited_for_each_step_and_for_the_job(contained, sandbox):
     assert "oom_kill event in StepId=3.0" in site.read("step")
     assert "went on" in site.read("step")
 
+    done = site.run("srun --mem=50 sh -c './hold 80 0; true'")
+    assert (done.returncode, "task 0: Out Of Memory" in done.stderr) == (1, True)
+
     step = "srun --overlap --mem=100 ./hold 60 600"
     job = site.submit(f"--mem=100 -o both --wrap '{step} & {step} & wait'")
     wait_until(lambda: "oom_kill event" in site.read("both"))

@@ -158,8 +158,9 @@ def test_a_full_disk_refuses_changes_and_answers_queries(new_site):
 
 def test_tasks_are_killed_even_if_their_zygote_died_before_their_supervisor(new_site):
     site = new_site(nodes=1).start()
-    job = site.submit("--wrap 'echo $$ > pid; exec sleep 600'")
-    supervisor = psutil.Process(pid := site.wait_for_pid("pid")).parent()
+    site.write("job.sh", "#!/bin/sh\nenv -i sh -c 'echo $$ > pid; exec /bin/sleep 600'; true")
+    job = site.submit("job.sh")
+    supervisor = psutil.Process(pid := site.wait_for_pid("pid")).parent().parent()
     supervisor.parent().kill()
     supervisor.kill()
     site.wait_for(job, "FAILED")

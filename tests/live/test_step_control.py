@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 
 import pytest
 
@@ -40,3 +41,25 @@ def test_tasks_are_bound_by_default_under_the_plugin(new_site):
     assert site.sh(f"srun --cpu-bind=none {ALLOWED}") == site.sh(ALLOWED)
     site.sh(f'sbatch -W -o out --wrap "{ALLOWED}"')
     assert site.read("out").strip() != site.sh(ALLOWED)
+
+
+FILLER = """
+import os, select, time
+os.set_blocking(1, False)
+written = 0
+while select.select([], [1], [], 0.5)[1]:
+    written += os.write(1, b"x" * 1023 + b"\\n")
+print(written, file=open("written.txt", "w"), flush=True)
+time.sleep(600)
+"""
+
+
+def test_a_cancelled_step_ends_and_its_slow_reader_still_gets_everything(site):
+    site.write("filler.txt", FILLER)
+    with site.popen(f"exec srun {sys.executable} filler.txt") as srun:
+        written = int(wait_until(lambda: site.read("written.txt")))
+        site.sh("scancel --me")
+        wait_until(lambda: not site.sh("squeue -h"))
+        assert site.sh("srun echo next") == "next"
+        assert len(srun.stdout.read()) == written
+        assert "lost the connection" not in srun.stderr.read()

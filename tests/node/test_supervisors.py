@@ -180,3 +180,11 @@ def test_without_root_or_cgroups_a_double_forked_process_is_ended():
             pytest.skip("another user cannot read this checkout")
         done = run(WITHOUT_ROOT)
     assert done.stdout.split() == ["False", "False"], done.stderr
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stderr"])
+def test_a_fifo_with_nobody_at_its_other_end_is_refused_by_name(node, stream):
+    os.mkfifo(node.folder / "fifo")
+    ended = node.wait_for_end(node.launch("cat", **{stream: "fifo"}))
+    assert ended.status == 1 << 8
+    assert "/fifo: it is a FIFO" in ended.problem
