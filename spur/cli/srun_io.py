@@ -121,13 +121,15 @@ class Relay:
             watched = [self._signals, self._listener.fileno(), *self._strangers, *self._supervisors]
             if front:
                 watched.append(front.fileno())
-            if self._streams.source is not None and self._wants_input():
+            # Nothing says when a shell brings srun to the foreground, so it has to keep looking.
+            is_in_background = self._streams.is_in_background()
+            if self._streams.source is not None and not is_in_background and self._wants_input():
                 watched.append(self._streams.source)
             poll = select.poll()
             for descriptor in watched:
                 poll.register(descriptor, select.POLLIN)
             timeout_s: float | None = patience_s
-            if patience_s is None and (not front or self._give_up_at):
+            if patience_s is None and (not front or self._give_up_at or is_in_background):
                 timeout_s = _REDIAL_S
                 self._stop_waiting_if_due()
             events = poll.poll(None if timeout_s is None else 1000 * timeout_s)

@@ -50,6 +50,13 @@ class Streams:
             self.terminal.restore()
             self.terminal = None
 
+    def is_in_background(self) -> bool:
+        """Whether the input is a terminal that another job has for now."""
+        try:
+            return self.source is not None and posix.tcgetpgrp(self.source) != posix.getpgrp()
+        except OSError:
+            return False
+
     def read(self) -> bytes | None:
         """Empty at the end, and None if there is nothing yet."""
         assert self.source is not None
@@ -60,6 +67,8 @@ class Streams:
         except IsADirectoryError:
             raise OSError(0, "the input is a directory") from None
         except OSError:
+            if self.is_in_background():
+                return None
             data = b""
         if not data:
             self.source = None

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.live.site import wait_until
+from tests.live.terminal import Terminal
 
 ALLOWED = "sed -n 's/Cpus_allowed_list:.//p' /proc/self/status"
 
@@ -63,3 +64,14 @@ def test_a_cancelled_step_ends_and_its_slow_reader_still_gets_everything(site):
         assert site.sh("srun echo next") == "next"
         assert len(srun.stdout.read()) == written
         assert "lost the connection" not in srun.stderr.read()
+
+
+def test_srun_in_the_background_keeps_its_input_for_the_foreground(site):
+    site.program("reader.txt", "echo $((6 * 7))up; read line; echo got:$line.")
+    with Terminal(site, "exec bash --norc") as terminal:
+        terminal.type("srun ./reader.txt &\n", until="42up")
+        # The second line waits in the terminal, where srun could see it.
+        terminal.type("sleep 0.3\necho $((6 * 8))typed\n", until="48typed")
+        terminal.type("fg\n", until="reader.txt")
+        terminal.type("hello\n", until="got:")
+        assert terminal.type("", until=".") == "hello"
