@@ -203,7 +203,7 @@ def test_where_there_is_no_sandbox_nothing_is_run(monkeypatch, tmp_path):
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be someone else")
 def test_it_needs_no_root(desk):
     as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups"
-    if desk.run(f"cd /; {as_nobody} {sys.executable} -c 'import spur.api'").returncode:
+    if desk.run(f"cd /; {as_nobody} env {sys.executable} -c 'import spur.api'").returncode:
         pytest.skip("this Python is not open to other users")
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)

@@ -172,12 +172,12 @@ def test_without_root_or_cgroups_a_double_forked_process_is_ended():
         os.chmod(folder, 0o777)
 
         def run(code):
-            command = [sys.executable, "-c", code]
+            command = ["/usr/bin/env", sys.executable, "-c", code]
             options = {"cwd": folder, "env": environment, "capture_output": True, "text": True}
             return subprocess.run(command, **options, **stranger)
 
         if run("import tests.node.conftest").returncode:
-            pytest.skip("another user cannot read this checkout")
+            pytest.skip("another user cannot read this checkout or its Python")
         done = run(WITHOUT_ROOT)
     assert done.stdout.split() == ["False", "False"], done.stderr
 
