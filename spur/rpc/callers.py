@@ -85,7 +85,8 @@ class Caller:
             self.close()  # It sends without reading.
 
     def _refuse(self, call_id: int, refusal: Refusal) -> None:
-        self.send(Reply(call_id, calls.Refused(refusal.code, refusal.detail)))
+        detail = refusal.detail.encode(errors="replace").decode()  # Or it would break the stream.
+        self.send(Reply(call_id, calls.Refused(refusal.code, detail)))
 
     def _known_tokens(self) -> Tokens:
         if not self._tokens:

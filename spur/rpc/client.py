@@ -10,11 +10,14 @@ from typing import cast
 import msgspec
 
 from spur.conf.model import Config
-from spur.host.calls import Abandon, Answer, Bearer, Call, Listing, Ping, Reply, Request
-from spur.host.errors import Unreachable
+from spur.frames import MAX_BODY_BYTES
+from spur.host.calls import Abandon, Answer, Bearer, Call, Listing, Ping, Refused, Reply, Request
+from spur.host.errors import ErrorCode, Unreachable
 from spur.host.specs import User
 from spur.rpc.dial import ConnectionLost
 from spur.rpc.stream import BatchStream
+
+MAX_CALL_BYTES = MAX_BODY_BYTES - (1 << 20)
 
 _REDIAL_S = 0.05
 _LONGEST_REDIAL_S = 0.5
@@ -49,6 +52,8 @@ class Client:
         call = Call(next(self._ids), user, request, token)
         # Encoded here, so that one that cannot be fails alone and not with the shared stream.
         opened = _OpenCall(call, msgspec.Raw(msgspec.msgpack.encode(call)), loop.create_future())
+        if len(opened.encoded) > MAX_CALL_BYTES:  # The other end would drop the shared stream.
+            return Refused(ErrorCode.TOO_LONG, f"a request may take {MAX_CALL_BYTES >> 20} MiB")
         self._open[opened.call.id] = opened
         if self._stream:
             self._send(self._stream, opened)

@@ -92,7 +92,7 @@ class Tokens:
         except jwt.ExpiredSignatureError:
             raise _refusal("it has expired") from None
         except (jwt.PyJWTError, RecursionError, OverflowError, TypeError, ValueError) as error:
-            raise _refusal(str(error)[:200]) from None
+            raise _refusal(ascii(str(error)[:200])[1:-1]) from None
 
 
 def _refusal(why: str) -> Refusal:

@@ -89,3 +89,16 @@ def test_a_step_over_components_has_one_id_and_one_series_of_ranks(site):
     assert {each.variables["SLURM_JOB_ID"] for each in launches} == {str(job)}
     cluster.run(f"scancel {job}.1")
     assert [len(cluster.nodes[name].terminating) for name in ("n1", "n2")] == [1, 1]
+
+
+def test_a_step_has_its_own_components_sizes(site):
+    cluster = site(SITE)
+    job = cluster.sbatch("-c2 --mem=300 : --mem=100")
+    cluster.call(calls.CreateStep(calls.JobRef(job, 1), StepSpec("task"), b"", b""), OWNER)
+    (launch,) = cluster.launches(job + 1, 0).values()
+    sizes = [
+        launch.variables[f"SLURM_{name}"] for name in ("CPUS_PER_TASK", "MEM_PER_NODE", "GPUS")
+    ]
+    assert sizes == [None, "100", None]
+    cluster.run(f"scancel {job}+0.0")
+    assert not any(node.terminating for node in cluster.nodes.values())

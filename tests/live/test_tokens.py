@@ -1,6 +1,7 @@
 """Callers who hold a token and no key, and the metrics that a token can open."""
 
 import asyncio
+import base64
 import json
 import time
 import urllib.error
@@ -52,6 +53,7 @@ def test_the_controller_takes_only_its_own_tokens(new_site):
         "Signature": jwt.encode({"sun": "root", "exp": soon}, secret(b"x" * 32)),
         "no user": jwt.encode({"sun": ["root"], "exp": soon}, key),
         "segments": "nonsense",
+        "ud800": base64.urlsafe_b64encode(rb'{"alg":"HS256","crit":["\ud800"]}').decode() + ".e30.",
         "characters long": "x" * 20_000,
     }
     for cause, answer in zip(faulty, names(site, *map(calls.Bearer, faulty.values())), strict=True):
@@ -69,6 +71,8 @@ def test_the_controller_takes_only_its_own_tokens(new_site):
     )
     assert (submitted.job_id, denied.code) == (1, ErrorCode.ACCESS_DENIED)
     assert "IssueToken" in renewal.detail
+    (huge,) = ask(site, (calls.Bearer(own), calls.Submit(submit.specs, bytes(24 << 20), b"")))
+    assert huge.code == ErrorCode.TOO_LONG
 
 
 def test_tokens_are_off_by_default(site):

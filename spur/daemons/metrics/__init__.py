@@ -106,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         header = self.headers.get
-        token = header("X-SLURM-USER-TOKEN") or header("Authorization", "").removeprefix("Bearer ")
+        token = header("X-SLURM-USER-TOKEN") or header("Authorization", "").partition(" ")[2]
         bearer = calls.Bearer(token, header("X-SLURM-USER-NAME", ""))
         server = cast(MetricsServer, self.server)
         status, body = server.answer(self.path.partition("?")[0].strip("/"), bearer)

@@ -140,7 +140,7 @@ def _control_row(
     is_whole = job.id == job.leader_id and ref.component is None
     match request:
         case calls.Cancel() if ref.step_id is not None:
-            for step in _find_step(world, job, ref.step_id):
+            for step in _find_step(world, job, ref):
                 endings.terminate_step(world, step, endings.CANCELLED)
         case calls.Cancel():
             _cancel(world, user, job)
@@ -164,8 +164,10 @@ def _set_throttle(world: World, job: Job, throttle: int) -> None:
     world.unsettle(world.relatives.arrays[job.array_id].unfinished)
 
 
-def _find_step(world: World, job: Job, step_id: int) -> list[Step]:
-    if pieces := steps.pieces_of(world, job, step_id):
+def _find_step(world: World, job: Job, ref: JobRef) -> list[Step]:
+    """All its pieces, if the component that is named has one."""
+    pieces = steps.pieces_of(world, job, step_id := ref.step_id or 0)
+    if pieces and (ref.component is None or any(each.job_id == job.id for each in pieces)):
         return pieces
     raise Refusal(ErrorCode.ALREADY_DONE if step_id < job.next_step_id else ErrorCode.INVALID_JOB)
 
@@ -195,7 +197,7 @@ def _signal(world: World, jobs: list[Job], ref: JobRef, request: calls.Signal) -
         chosen = [step for job in jobs for step in world.state.steps_of_job[job.id]]
         scope = request.scope
     else:
-        chosen, scope = _find_step(world, jobs[0], ref.step_id), calls.SignalScope.EVERYTHING
+        chosen, scope = _find_step(world, jobs[0], ref), calls.SignalScope.EVERYTHING
     if node := steps.unreachable_node(world, chosen):
         raise Refusal(ErrorCode.TRY_AGAIN, f"node {node} is not responding")
     steps.signal_steps(world, chosen, request.number, scope)

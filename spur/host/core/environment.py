@@ -33,6 +33,10 @@ _OF_ARRAYS = (
     *(f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP")),
 )
 _NO_ARRAY = (None,) * len(_OF_ARRAYS)
+_OF_LEADERS_DEVICES = (
+    *("SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_SOCKET", "SLURM_GPUS_PER_TASK"),
+    *("SLURM_CPUS_PER_GPU", "SLURM_MEM_PER_GPU", "SLURM_JOB_GPUS"),
+)
 _OF_BATCH: Variables = {
     **dict.fromkeys(_OF_STEPS),
     "ENVIRONMENT": "BATCH",
@@ -66,7 +70,9 @@ def step_variables(world: World, job: Job, step: Step) -> Variables:
     nodes, tasks = str(len(whole.task_counts)), str(sum(whole.task_counts))
     counts = run_lengths(whole.task_counts)
     variables = _common(world, job)
-    variables["SLURM_JOB_ID"] = variables["SLURM_JOBID"] = str(job.leader_id)
+    if job.group_offset:  # It has inherited the leader's variables.
+        variables |= dict.fromkeys(_OF_LEADERS_DEVICES) | _shape(job)
+        variables["SLURM_JOB_ID"] = variables["SLURM_JOBID"] = str(job.leader_id)
     variables |= zip(_OF_STEPS, (whole.node_list, nodes, tasks, counts), strict=True)
     variables |= {
         "SLURM_DISTRIBUTION": asked.distribution.over_nodes.lower() or "block",
