@@ -1,7 +1,9 @@
 """The ASGI application: route, authenticate, check, ask the controller, reply."""
 
 import hashlib
+import itertools
 import logging
+import re
 from collections.abc import Collection, Mapping
 from http import HTTPStatus
 from urllib.parse import parse_qsl
@@ -25,10 +27,14 @@ from spur.rest.router import Endpoint, Router
 from spur.rpc.client import Client
 
 BODY_BYTES_BESIDE_SCRIPT = 8 << 20
+MAX_BODY_MARKS = 400_000
+"""Strings, and the commas between values."""
 
 _DOCUMENT_PATHS = (("openapi", "v3"), ("openapi",), ("openapi.json",))
 _PLUGINS = {"slurm": "openapi/slurmctld", "slurmdb": "openapi/slurmdbd"}
 _KNOWN_BEARERS = 4096
+# The closing quote is optional so that a string without one is scanned only once.
+_MARK = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|,', re.DOTALL)
 _log = logging.getLogger(__name__)
 
 
@@ -96,20 +102,25 @@ class App:
         reading, body = Reading(version, exchange.warn), b""
         if query := scope["query_string"]:
             exchange.query = route.query.read_fields(_parameters(query), reading, "")
-        if route.body:
+        if asgi.has_body(headers):
             most = self._config.max_script_bytes + BODY_BYTES_BESIDE_SCRIPT
             body = await asgi.read_body(receive, headers, most)
+        if route.body:
             _check_media_type(headers)
+            _check_marks(body)
             try:
                 exchange.body = route.body.read(Raw(body), reading, "")
             except RecursionError:
                 raise _malformed("the JSON is nested too deeply") from None
             except ValueError as error:
                 raise _malformed(str(error)) from None
+        elif body.translate(None, b" \t\r\n") not in (b"", b"{}"):
+            raise Problem("this request takes no body: its parameters go in the query")
         if key := headers.get(b"idempotency-key"):
             # A key that comes back with another request must not be given the old answer.
             request = (key, route.method.encode(), scope["raw_path"], query, body)
             exchange.token = hashlib.blake2b(b"\0".join(request), digest_size=16).digest()
+            exchange.has_key = True
 
     def _refused(self, exchange: Exchange, problem: Problem, version: int, scope: Scope) -> Content:
         if problem.status == HTTPStatus.UNAUTHORIZED:
@@ -164,6 +175,15 @@ def _check_media_type(headers: Mapping[bytes, bytes]) -> None:
     if media_type != b"application/json":
         why = "send the body as `Content-Type: application/json`"
         raise Problem(why, HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+
+
+def _check_marks(body: bytes) -> None:
+    """Decoding costs time and memory for each value, before any field's own limit applies."""
+    if len(body) > MAX_BODY_MARKS and any(
+        itertools.islice(_MARK.finditer(body), MAX_BODY_MARKS, None)
+    ):
+        why = f"the body has over {MAX_BODY_MARKS:,} strings and commas between values"
+        raise Problem(why, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
 def _malformed(why: str) -> Problem:

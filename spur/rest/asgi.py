@@ -25,6 +25,10 @@ class ClientGone(Exception):
     pass
 
 
+def has_body(headers: Mapping[bytes, bytes]) -> bool:
+    return b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > 0
+
+
 async def read_body(receive: Receive, headers: Mapping[bytes, bytes], most: int) -> bytes:
     pieces, size = [], 0
     while max(size, int(headers.get(b"content-length", 0))) <= most:
@@ -33,6 +37,9 @@ async def read_body(receive: Receive, headers: Mapping[bytes, bytes], most: int)
         pieces.append(message["body"])
         size += len(message["body"])
         if not message.get("more_body") and size <= most:
+            if not size and b"upgrade" in headers:  # The parser takes it for the new protocol.
+                why = "a request with an Upgrade header cannot have a body: use plain HTTP/1.1"
+                raise Problem(why, HTTPStatus.BAD_REQUEST)
             return b"".join(pieces)
     raise Problem(f"the body is over {most:,} bytes long", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 

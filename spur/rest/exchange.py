@@ -24,6 +24,8 @@ class Exchange(Session):
     group_name = ""
     subject = ""
     """The job, node or partition that the path names."""
+    has_key = False
+    """Whether the request has an Idempotency-Key."""
     source = ""
     """Slurm's name for the step that is under way, which its errors are said to come from."""
 

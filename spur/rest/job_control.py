@@ -80,9 +80,13 @@ async def _signal_jobs(exchange: Exchange) -> Content:
     values = exchange.body
     if (by_id := values.pop("user_id", None)) and values.setdefault("user", by_id) != by_id:
         raise Failure("user_name and user_id are not the same user")
+    if values.get("jobs") == []:
+        raise Failure("`jobs` is empty: leave it out to mean every job that the filter matches")
     refs, has_filter = values.get("jobs", []), not job_filter.FILTERS.isdisjoint(values)
     if not refs and not has_filter:
         raise Failure("name some jobs, or give a filter")
+    if has_filter and exchange.has_key:
+        raise Failure("Idempotency-Key cannot go with a filter: a repeat may match other jobs")
     request = scancel.request_for(values, refs)
     targets = await scancel.filtered(exchange, values, refs, request) if has_filter else refs
     # Others' jobs may happen to match a name or partition.

@@ -98,7 +98,9 @@ def _distribution(text: str) -> Changes:
 
 
 def _nodes(text: str) -> Changes:
-    return dict(zip(("min_nodes", "max_nodes"), parse_node_range(text), strict=True))
+    return {
+        "node_range": dict(zip(("min_nodes", "max_nodes"), parse_node_range(text), strict=True))
+    }
 
 
 def _mail_events(types: list[str]) -> Changes:
@@ -206,6 +208,9 @@ def settled(session: Session, described: Changes) -> Changes:
         group_name(user.gid),
     ):
         raise Failure("group_id is not the caller's own group")
+    for name, count in changes.pop("node_range", {}).items():
+        if changes.setdefault(name, count) != count:
+            raise Failure("`nodes` contradicts minimum_nodes or maximum_nodes")
     if changes.get("priority") == 0:
         del changes["priority"]
         changes["hold"] = True

@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from spur.cli.commands import sbatch
 from spur.cli.export import exported_environment
+from spur.cli.job_options import overlay
 from spur.cli.options import Values
 from spur.cli.placement_options import with_listed_hosts
 from spur.cli.session import Failure
 from spur.cli.views.json.envelope import reply_shape
 from spur.cli.views.json.model import INT32, TEXT, Field, ListOf, Shape
 from spur.conf import environment
+from spur.conf.schema import words
 from spur.host.calls import Submit, Submitted
 from spur.host.errors import ErrorCode, Refusal
 from spur.host.limits import MAX_COMPONENTS, MAX_ENVIRONMENT_BYTES, check_size, check_spec_sizes
@@ -34,6 +36,7 @@ _OPTIONS = {
     "begin_at": "begin",
     "finish_by": "deadline",
     "warning": "signal",
+    "tasks": "ntasks",
     "cpus_per_task": "cpus-per-task",
     "memory_per_node_mib": "mem",
     "memory_per_cpu_mib": "mem-per-cpu",
@@ -44,6 +47,14 @@ _RIVALS: tuple[Changes, ...] = (
     {"cpus_per_task": None, "cpus_per_tres": ""},
     {"spare_cores": None, "spare_threads": None},
 )
+_FOR_A_SCRIPT = {
+    "stdin": "standard_input",
+    "stdout": "standard_output",
+    "stderr": "standard_error",
+    "append": "open_mode",
+    "command": "argv",
+    "requeue": "requeue",
+}
 _HOST = socket.gethostname().partition(".")[0]
 _OF_RESOURCES = frozenset(Resources.__struct_fields__)
 _OF_SCRIPT = frozenset(Script.__struct_fields__)
@@ -76,6 +87,8 @@ async def _submit(exchange: Exchange) -> Content:
             raise Problem("give `environment`, a list of NAME=VALUE", code=NO_ENVIRONMENT)
         if not (leader.get("work_dir") or options[0].get("chdir")):
             raise Problem("give `current_working_directory`", code=NO_WORK_DIR)
+    elif variables:
+        exchange.warn("environment is not used: an external job starts no process")
     if options[0] and variables:
         variables = _exported(exchange, variables, options[0])
     return await _send(exchange, jobs, options, script, variables) | {"step_id": "batch"}
@@ -117,7 +130,10 @@ async def _with_directives(exchange: Exchange, script: bytes, jobs: list[Changes
         if name in header[0]:
             exchange.warn(f"#SBATCH --{name} is not honoured in a request")
     given = [{_OPTIONS[k]: v for k, v in job.items() if v and k in _OPTIONS} for job in jobs]
-    merged = sbatch.merge(exchange, header, given)
+    # Only the components that the script adds inherit from the request: from its last.
+    last = len(jobs) - 1
+    merged = sbatch.merge(exchange, header, [{} for _ in range(last)] + given[last:])
+    merged[:last] = map(overlay, merged[:last], given)
     return [await with_listed_hosts(exchange, values) for values in merged]
 
 
@@ -148,9 +164,30 @@ async def _send(
     return {"job_id": answer.job_id, "job_submit_user_msg": "\n".join(answer.messages)}
 
 
-def _spec(exchange: Exchange, changes: Changes, values: Values) -> JobSpec:
+def _yielding(exchange: Exchange, values: Values, changes: Changes) -> Values:
+    """The script's options, less whatever would contradict the request's fields."""
+    values = dict(values)
     if "array" in changes:
-        values = values | {"array": changes["array"]}
+        values["array"] = changes["array"]
+    if "nodes" in values:
+        least, most = values["nodes"]
+        least = changes.get("min_nodes", min(least, changes.get("max_nodes", least)))
+        values["nodes"] = least, changes.get("max_nodes", max(least, most))
+    if "tasks" not in changes and 0 < values.get("ntasks", 0) < changes.get("min_nodes", 0):
+        exchange.warn("#SBATCH --ntasks is not used: the request asks for more nodes than that")
+        del values["ntasks"]
+    if "cpus_per_task" in changes and "tres-per-task" in values:
+        items = words(values["tres-per-task"])
+        values["tres-per-task"] = ",".join(i for i in items if not i.lower().startswith("cpu"))
+    return values
+
+
+def _spec(exchange: Exchange, changes: Changes, values: Values) -> JobSpec:
+    values = _yielding(exchange, values, changes)
+    if changes.get("is_allocation") or changes.get("is_external"):
+        for name, field in _FOR_A_SCRIPT.items():
+            if name in changes:
+                exchange.warn(f"{field} is not used: the job runs no script")
     for rivals in _RIVALS:
         if len(given := [name for name in rivals if name in changes]) > 1:
             raise Failure(f"{' and '.join(given)} are mutually exclusive")

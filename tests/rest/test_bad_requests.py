@@ -23,6 +23,8 @@ DEEP = b"[" * 100_000 + b"]" * 100_000
         (b"[1]", 422, "Expected `object"),
         (b'{"job": 1}', 422, "job: Expected `object"),
         (b'{"job": {"tasks": 1e999}}', 422, "job.tasks"),
+        pytest.param(b'{"jobs": [%b0]}' % (b"0," * 500_000), 413, "commas", id="many values"),
+        pytest.param(b'{"job": {"tasks": "%b"}}' % (b"," * 500_000), 422, "job.tasks", id="text"),
         pytest.param(b" " * (13 << 20), 413, "bytes long", id="huge"),
         pytest.param(iter([b" " * (1 << 20)] * 13), 413, "bytes long", id="huge in chunks"),
     ],
@@ -36,6 +38,32 @@ def test_a_bad_body(rest, body, status, cause):
 
 def test_another_media_type(rest):
     assert rest("POST", "job/submit", b"job: {}", {"Content-Type": "text/yaml"}).status == 415
+
+
+def test_a_body_with_an_upgrade(rest):
+    headers = {"Connection": "Upgrade", "Upgrade": "h2c"}
+    with rest.connect() as connection:
+        lines = headers | {"Host": "h", "X-SLURM-USER-TOKEN": rest.token, "Content-Length": 2}
+        head = "".join(f"{name}: {value}\r\n" for name, value in lines.items())
+        connection.sendall(f"POST /slurm/v0.0.46/job/submit HTTP/1.1\r\n{head}\r\n{{}}".encode())
+        with http.client.HTTPResponse(connection) as reply:
+            reply.begin()
+            assert (reply.status, b"Upgrade header" in reply.read()) == (400, True)
+    rest.ok("GET", "ping", None, headers)
+
+
+def test_an_unclear_request_cancels_nothing(rest):
+    job_id = rest.submit(hold=True, name="kept")
+    for cause, request in {
+        "Idempotency-Key": ("DELETE", "jobs", {"job_name": "kept"}, {"Idempotency-Key": "k"}),
+        "is empty": ("DELETE", "jobs", {"jobs": [], "job_name": "kept"}),
+        "no body": ("DELETE", f"job/{job_id}", {"signal": "CONT"}),
+        "user": ("GET", "jobs/state?user=nobody"),
+    }.items():
+        reply = rest(*request)
+        assert (reply.status, cause in reply.error["description"]) == (422, True)
+    assert rest.show(job_id)["job_state"] == ["PENDING"]
+    rest.ok("DELETE", f"job/{job_id}", {})
 
 
 def test_bad_tokens(rest):

@@ -31,6 +31,41 @@ def test_directives_apply_where_the_request_is_silent(rest):
     assert (job["memory_per_cpu"], job["memory_per_node"]["set"]) == (number(100), False)
 
 
+@pytest.mark.parametrize(
+    ("line", "fields", "name", "count"),
+    [
+        ("-N2 -n1", {"tasks": 4}, "node_count", 2),
+        ("-N1", {"minimum_nodes": 2}, "node_count", 2),
+        ("-N1 -n1", {"minimum_nodes": 2}, "node_count", 2),
+        ("-N2", {"maximum_nodes": 1}, "node_count", 1),
+        ("--tres-per-task=cpu=2", {"cpus_per_task": 1}, "cpus_per_task", 1),
+    ],
+)
+def test_the_request_beats_a_directive(rest, line, fields, name, count):
+    job_id = rest.submit(script=f"#!/bin/sh\n#SBATCH {line}\ntrue\n", hold=True, **fields)
+    assert rest.show(job_id)[name] == number(count)
+
+
+@pytest.mark.parametrize("line", ["", "#SBATCH -n1"])
+def test_a_component_in_the_request_inherits_no_field(rest, line):
+    first = rest.job(script=f"#!/bin/sh\n{line}\ntrue\n", hold=True, account="a")
+    leader = rest.ok("POST", "job/submit", {"jobs": [first, {"tasks": 1}]})["job_id"]
+    assert [job["account"] for job in rest.ok("GET", f"job/{leader}")["jobs"]] == ["a", ""]
+
+
+def test_fields_without_effect_are_named(rest):
+    def named(path, job):
+        reply = rest("POST", path, {"job": job | {"standard_output": "o", "hold": True}})
+        assert reply.status == 200
+        return [warning.split()[0] for warning in reply.warnings]
+
+    job = {"argv": ["a"], "requeue": True}
+    assert named("job/allocate", job) == ["standard_output", "argv", "requeue"]
+    job = EXTERNAL | {"environment": ["A=1"]}
+    assert named("job/submit", job) == ["environment", "standard_output"]
+    assert named("job/submit", rest.job(time_limit={"number": 5})) == ["job.time_limit.number"]
+
+
 def test_directives_can_give_the_directory_and_variables(rest):
     script = f"#!/bin/sh\n#SBATCH -D {rest.site.folder} -o d.txt --export=A,B=2\necho $A$B$C\n"
     job = {"script": script, "environment": ["A=1", "C=3"]}
@@ -125,6 +160,7 @@ SUBMIT, GROUP = "slurm_submit_batch_job()", "slurm_submit_batch_het_job()"
         (lambda job: {"job": job(script="#!/bin/sh\n#SBATCH -t x")}, 9000, SUBMIT, "--time"),
         (lambda job: {"job": job(script="#!/bin/sh\n#SBATCH -F hosts")}, 9000, SUBMIT, "be read"),
         (lambda job: {"job": job(script="#!/bin/sh\n#SBATCH --test-only")}, 9000, SUBMIT, "test"),
+        (lambda job: {"job": job(nodes="2", minimum_nodes=1)}, 9000, "_job_post", "contradicts"),
         (lambda job: {"job": job(user_id="daemon")}, 9000, "_job_post", "user_id"),
         (lambda job: {"job": job(licenses="matlab")}, 9001, "_job_post", "job.licenses"),
         (lambda job: {"job": job(rlimits={"cpu": number(1)})}, 9001, "_job_post", "job.rlimits"),

@@ -80,6 +80,7 @@ class Words(Plain):
     """A list of strings, for which one string with commas may stand."""
 
     def __init__(self, *choices: str, most: int = 100_000, splits: bool = True) -> None:
+        self._most = most
         word = one_of(*choices) if choices else str
         self._list: Any = Annotated[list[word], Meta(max_length=most)]  # type: ignore[valid-type]
         super().__init__(self._list | str if splits else self._list)
@@ -89,7 +90,7 @@ class Words(Plain):
 
     def read(self, raw: Raw, reading: Reading, path: str) -> Any:
         if isinstance(words := self._decode(raw), str):
-            words = msgspec.convert(words.split(",") if words else [], self._list)
+            words = msgspec.convert(words.split(",", self._most) if words else [], self._list)
         if words and "\0" in "".join(words):
             raise ValueError("it has a NUL character")
         return words
@@ -141,6 +142,8 @@ class Number(Kind):
 
     def read(self, raw: Raw, reading: Reading, path: str) -> Any:
         if isinstance(number := _decode_number(raw), _Given):
+            if number.number and not (number.set or number.infinite):
+                reading.warn(f"{path}.number is not used: `set` is not true")
             number = UNLIMITED if number.infinite else number.number if number.set else None
         if number == UNLIMITED and self._may_be_infinite:
             return UNLIMITED
