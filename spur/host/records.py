@@ -141,6 +141,8 @@ class Job(Value, frozen=True):
     """By a SIGSTOP from scancel."""
     is_special_exit: bool = False
     cancelled_by: int | None = None
+    requeued_at: float = 0
+    """The submit time of the run that follows."""
 
     @property
     def key(self) -> int:

@@ -102,3 +102,19 @@ def test_a_step_has_its_own_components_sizes(site):
     assert sizes == [None, "100", None]
     cluster.run(f"scancel {job}+0.0")
     assert not any(node.terminating for node in cluster.nodes.values())
+
+
+@pytest.mark.parametrize(("options", "nodes"), [(": -w n1", "n2 n1"), (": :", "n1 n1 n2")])
+def test_components_share_a_node_only_if_they_must(site, options, nodes):
+    cluster = site(SITE)
+    cluster.sbatch(options)
+    assert " ".join(job.node_list for job in cluster.state.jobs.rows.values()) == nodes
+
+
+def test_a_new_run_was_submitted_when_the_job_was_requeued(site):
+    cluster = site(SITE)
+    cluster.run(f"scontrol requeue {cluster.sbatch()}")
+    requeued_at = cluster.now
+    cluster.advance(5)
+    cluster.end_terminating()
+    assert cluster.job(1).submitted_at == requeued_at

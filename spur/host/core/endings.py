@@ -57,7 +57,7 @@ def requeue_group(
         if job.is_active:
             end_job(world, job, outcome, cause=cause)
         job = world.state.jobs[job.id]
-        job = replace(job, hold=hold, reason=reason, eligible_at=eligible_at)
+        job = replace(job, hold=hold, reason=reason, eligible_at=eligible_at, requeued_at=world.now)
         if job.phase is Phase.FINISHED:
             start_afresh(world, job)
         else:
@@ -109,7 +109,7 @@ def start_afresh(world: World, job: Job) -> None:
         phase=after(JOBS, job.phase, JobEvent.REQUEUED),
         sluid=world.new_sluid(),
         restarts=job.restarts + 1,
-        submitted_at=world.now,
+        submitted_at=job.requeued_at,
         outcome=None,
         started_at=0,
         ended_at=0,

@@ -102,18 +102,24 @@ class Ledger:
         if len(needs) == 1:
             shares = self._place(needs[0], among, again[0] if again else None)
             return [shares] if shares else None
-        order = list(range(len(needs)))
-        for _ in range(1 if again else _MOST_ORDERS):
-            placed = self._place_in_turn(needs, order, among, again)
-            if len(placed) == len(needs):
-                return [placed[number] for number in range(len(needs))]
-            if not placed:
-                break
-            order.insert(0, order.pop(len(placed)))  # The others may have taken what it needs.
+        for apart in (False,) if again else (True, False):  # Slurm's scripts expect them apart.
+            order = list(range(len(needs)))
+            for _ in range(1 if again else _MOST_ORDERS):
+                placed = self._place_in_turn(needs, order, among, again, apart)
+                if len(placed) == len(needs):
+                    return [placed[number] for number in range(len(needs))]
+                if not placed:
+                    return None
+                order.insert(0, order.pop(len(placed)))  # The others may have taken what it needs.
         return None
 
     def _place_in_turn(
-        self, needs: Sequence[Need], order: list[int], among: int, again: Sequence[Sequence[Share]]
+        self,
+        needs: Sequence[Need],
+        order: list[int],
+        among: int,
+        again: Sequence[Sequence[Share]],
+        apart: bool,
     ) -> dict[int, Sequence[Share]]:
         """Until one does not fit."""
         placed: dict[int, Sequence[Share]] = {}
@@ -128,6 +134,7 @@ class Ledger:
                     node = self._hardware.index[share.node]
                     moments, holding = self._moments[node], need.holding(node, share)
                     before.setdefault(node, moments)
+                    among &= ~(apart << node)
                     self.set_node(node, [[*each, holding] for each in moments or [()]])
             return placed
         finally:
